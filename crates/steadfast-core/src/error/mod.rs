@@ -1,0 +1,251 @@
+//! The one error type of every layer.
+
+use std::error::Error as StdError;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{fmt, io, iter};
+
+use crate::limit::{Deadline, Phase, TimedOut};
+use crate::moment::{Moment, Span};
+use crate::report::Report;
+use crate::verdict::{Advice, Delivery, Health, Verdict};
+
+mod kind;
+
+pub use kind::ErrorKind;
+
+/// Any error, boxed.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+type Shared = Arc<dyn StdError + Send + Sync>;
+
+/// A call that ended without a response.
+///
+/// It is the same flat type however many layers the call went through. The first thing to ask is
+/// [`is_ambiguous`](Self::is_ambiguous): if that is false, the request did not take effect.
+///
+/// The message never holds a URL or a header value, so the cause's own text is left to
+/// [`source`](StdError::source).
+#[derive(Clone)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    verdict: Verdict,
+    report: Report,
+    timed_out: Option<TimedOut>,
+    /// The end of the deadline that fired, until its owner has told its listeners.
+    unclaimed: Option<Moment>,
+    cause: Option<Shared>,
+    /// Makes the `source` that a protocol's client understands. It runs on first use, so that it
+    /// sees the final report.
+    presenter: Option<fn(&Error) -> Shared>,
+    presented: OnceLock<Shared>,
+}
+
+impl Error {
+    /// The operation may have taken effect. It is retried only if it is repeatable.
+    pub fn ambiguous(cause: impl Into<BoxError>) -> Self {
+        Self::new(ErrorKind::Other, Verdict::BROKEN, Some(cause.into()))
+    }
+
+    /// The operation certainly did not start. It is retried whether or not it is repeatable.
+    pub fn not_sent(cause: impl Into<BoxError>) -> Self {
+        Self::new(ErrorKind::Connect, Verdict::UNREACHABLE, Some(cause.into()))
+    }
+
+    /// The operation failed, and might work later. It is retried only if it is repeatable.
+    pub fn transient(cause: impl Into<BoxError>) -> Self {
+        let verdict = Verdict::new(Delivery::Failed, Health::Failure, Advice::Retry);
+        Self::new(ErrorKind::Other, verdict, Some(cause.into()))
+    }
+
+    /// The operation was throttled. With [`with_retry_after`](Self::with_retry_after), it pauses
+    /// other calls too. A breaker ignores it.
+    pub fn rate_limited(cause: impl Into<BoxError>) -> Self {
+        Self::new(ErrorKind::Other, Verdict::RATE_LIMITED, Some(cause.into()))
+    }
+
+    /// A working service said no. It is not retried, and does not count against a breaker.
+    pub fn permanent(cause: impl Into<BoxError>) -> Self {
+        Self::new(ErrorKind::Other, Verdict::DECLINED, Some(cause.into()))
+    }
+
+    /// Adds the wait that the other side asked for.
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.verdict.hint = Some(Span::new(wait)).filter(|wait| *wait > Span::ZERO);
+        self.report_mut().retry_after = Some(wait);
+        self
+    }
+
+    /// An error as a [`Protocol`](crate::protocol::Protocol) reads it.
+    pub fn new(kind: ErrorKind, verdict: Verdict, cause: Option<BoxError>) -> Self {
+        Self(Box::new(Inner {
+            kind,
+            verdict,
+            report: Report { attempts: u32::from(!kind.is_rejection()), ..Report::of(&verdict) },
+            timed_out: None,
+            unclaimed: None,
+            cause: cause.map(Arc::from),
+            presenter: None,
+            presented: OnceLock::new(),
+        }))
+    }
+
+    /// What ended the call, or its last attempt.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether some attempt may have taken effect. If so, look the operation up or repeat it with an
+    /// idempotency key; do not assume that it failed.
+    pub fn is_ambiguous(&self) -> bool {
+        self.0.report.ambiguous
+    }
+
+    /// Whether trying later may work. It does not mean that doing so is safe.
+    pub fn is_retryable(&self) -> bool {
+        !matches!(self.0.verdict.advice, Advice::Final | Advice::Refused)
+    }
+
+    /// How many attempts were made. One that steadfast itself refused to make is not counted.
+    pub fn attempts(&self) -> u32 {
+        self.0.report.attempts
+    }
+
+    /// How long the server, a breaker or a pause asks the caller to wait before trying again.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.report.retry_after
+    }
+
+    /// How the call went, including why retrying stopped.
+    pub fn report(&self) -> Report {
+        self.0.report
+    }
+
+    /// Which of steadfast's limits fired, if one did.
+    pub fn timed_out(&self) -> Option<TimedOut> {
+        self.0.timed_out
+    }
+
+    /// The error that caused this one; the same as [`std::error::Error::source`].
+    pub fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self.0.presenter {
+            Some(present) => Some(&**self.0.presented.get_or_init(|| present(self))),
+            None => self.0.cause.as_deref().map(|cause| cause as _),
+        }
+    }
+
+    /// The first error of type `E` among the causes: an operation's own error, for one.
+    pub fn find_cause<E: StdError + 'static>(&self) -> Option<&E> {
+        let cause = self.0.cause.as_deref().map(|cause| cause as &(dyn StdError + 'static));
+        iter::successors(cause, |error| (*error).source()).find_map(|error| error.downcast_ref())
+    }
+}
+
+/// For the layer and protocol crates.
+#[doc(hidden)]
+impl Error {
+    /// Our own error as it is, and any other as `read` has it.
+    pub fn adopt(error: BoxError, read: impl FnOnce(BoxError) -> Self) -> Self {
+        error.downcast().map_or_else(read, |ours| *ours)
+    }
+
+    pub fn expired(deadline: Deadline, phase: Phase) -> Self {
+        let mut verdict = if phase == Phase::Sending { Verdict::UNREACHABLE } else { Verdict::BROKEN };
+        verdict.out_of_time = true;
+        if deadline.shortened {
+            verdict.health = Health::Neutral;
+        }
+        let mut error = Self::new(ErrorKind::Timeout, verdict, None);
+        error.0.timed_out = Some(TimedOut { limit: deadline.limit, after: deadline.span.duration(), phase });
+        error.0.unclaimed = Some(deadline.at);
+        error
+    }
+
+    pub fn rejected(kind: ErrorKind, wait: Option<Span>) -> Self {
+        let lasting = matches!(kind, ErrorKind::Aborted | ErrorKind::Stopped);
+        let advice = if lasting { Advice::Final } else { Advice::Later };
+        let mut error = Self::new(kind, Verdict::new(Delivery::NotProcessed, Health::Neutral, advice), None);
+        error.0.report.retry_after = wait.map(Span::duration);
+        error
+    }
+
+    pub fn unready(cause: BoxError) -> Self {
+        // tower forbids using a service again once it has failed to become ready.
+        let verdict = Verdict::new(Delivery::NotProcessed, Health::Failure, Advice::Later);
+        Self::adopt(cause, |cause| Self::new(ErrorKind::Unready, verdict, Some(cause)))
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        self.0.verdict
+    }
+
+    #[must_use]
+    pub fn revised(mut self, change: impl FnOnce(&mut Verdict)) -> Self {
+        change(&mut self.0.verdict);
+        self.report_mut().ambiguous |= self.0.verdict.delivery == Delivery::Ambiguous;
+        self
+    }
+
+    pub fn report_mut(&mut self) -> &mut Report {
+        self.0.presented.take();
+        &mut self.0.report
+    }
+
+    /// Gives an error with no cause of its own that of an `earlier` attempt.
+    pub fn inherit_cause(&mut self, earlier: &Self) {
+        self.0.cause = self.0.cause.take().or_else(|| earlier.0.cause.clone());
+    }
+
+    pub fn shared_cause(&self) -> Option<Shared> {
+        self.0.cause.clone()
+    }
+
+    #[must_use]
+    pub fn presented_by(mut self, presenter: fn(&Error) -> Shared) -> Self {
+        self.0.presenter = Some(presenter);
+        self
+    }
+
+    /// What fired, if it was `own` and nobody has claimed it yet.
+    pub fn claim_timeout(&mut self, own: &Deadline) -> Option<TimedOut> {
+        self.0.unclaimed.take_if(|at| *at == own.at).and(self.0.timed_out)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.timed_out, self.find_cause::<io::Error>().map(io::Error::kind)) {
+            (Some(timed_out), _) => timed_out.fmt(f)?,
+            (None, None | Some(io::ErrorKind::Other)) => f.write_str(self.kind().words().1)?,
+            (None, Some(_)) if self.kind().is_rejection() => f.write_str(self.kind().words().1)?,
+            (None, Some(io)) => write!(f, "{} ({io})", self.kind().words().1)?,
+        }
+        let fate = match self.0.verdict.delivery {
+            Delivery::Ambiguous if self.is_ambiguous() => "the server may have processed the request",
+            _ if self.is_ambiguous() => "the server may have processed an earlier attempt",
+            Delivery::NotProcessed if self.attempts() <= 1 => "the request was not sent",
+            _ => "the request did not take effect",
+        };
+        write!(f, "; {fate} ({})", self.0.report)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.kind())
+            .field("message", &self.to_string())
+            .field("cause", &self.0.cause)
+            .finish()
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Error::source(self)
+    }
+}

@@ -1,0 +1,87 @@
+//! How a retry layer and a failover service below it talk about one call.
+//!
+//! They meet in a thread-local for the length of one `Service::call`, which works for any request
+//! type and costs a healthy call no allocation. Where something like `Buffer` hides one from the
+//! other, retries merely lose their preference for untried endpoints.
+
+use std::cell::Cell;
+
+/// Whether another endpoint could take the next attempt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alternative {
+    /// None that is healthy and untried.
+    #[default]
+    None,
+    /// One, though it has failed lately.
+    Shaky,
+    /// One with no recent failures.
+    Sound,
+}
+
+/// Where one call has been, and where it may go next. Endpoint ids are never zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Itinerary {
+    /// A bit for each endpoint tried in this round, by its position.
+    pub tried: u32,
+    /// The endpoint that took the latest attempt.
+    pub endpoint: u32,
+    /// The only endpoint that may take the next one, because only it has seen the key.
+    pub bound_to: u32,
+    /// What was left when the latest attempt went out.
+    pub alternative: Alternative,
+    /// The next attempt skipped its backoff, so it must not go to an endpoint already tried.
+    pub moving: bool,
+    /// Every healthy endpoint has been tried once.
+    pub wrapped: bool,
+    /// A key protects the request at every endpoint.
+    pub shared_keys: bool,
+}
+
+thread_local! {
+    static CURRENT: Cell<Option<Itinerary>> = const { Cell::new(None) };
+    static ROUTED: Cell<u32> = const { Cell::new(0) };
+}
+
+struct Restore(Option<Itinerary>);
+
+impl Drop for Restore {
+    #[inline]
+    fn drop(&mut self) {
+        CURRENT.set(self.0);
+    }
+}
+
+impl Itinerary {
+    /// The itinerary of the retry layer whose `call` is running, if any.
+    #[inline]
+    pub fn current() -> Option<Self> {
+        CURRENT.get()
+    }
+
+    /// Shows this itinerary to a failover service reached by `call`, and takes its changes.
+    #[inline]
+    pub fn follow<R>(&mut self, call: impl FnOnce() -> R) -> R {
+        let _restore = Restore(CURRENT.replace(Some(*self)));
+        let result = call();
+        *self = CURRENT.get().unwrap_or(*self);
+        result
+    }
+
+    /// Hands this back to the retry layer whose `call` is running, if any.
+    #[inline]
+    pub fn publish(self) {
+        CURRENT.set(CURRENT.get().and(Some(self)));
+    }
+
+    /// Notes that a failover service, with breakers of its own, took a call.
+    pub fn note_routed() {
+        ROUTED.set(ROUTED.get().wrapping_add(1));
+    }
+
+    /// Runs `call`, and says whether it reached a failover service.
+    #[inline]
+    pub fn is_routed<R>(call: impl FnOnce() -> R) -> (R, bool) {
+        let before = ROUTED.get();
+        (call(), ROUTED.get() != before)
+    }
+}

@@ -1,0 +1,57 @@
+//! The vocabulary that steadfast's layers share. It knows nothing of HTTP.
+//!
+//! Most programs want the `steadfast` crate, which re-exports what they need from here. The items
+//! at the top level are for every user; [`protocol`] is for teaching the layers a new kind of
+//! request; [`kit`] is the machinery that the layer crates are built from.
+#![forbid(unsafe_code)]
+
+mod alarm;
+pub mod deadline;
+mod dice;
+mod error;
+mod event;
+mod itinerary;
+mod lease;
+mod limit;
+mod moment;
+mod operation;
+mod origin;
+mod outcome;
+mod plain;
+pub mod protocol;
+mod report;
+mod selector;
+mod setting;
+mod sync;
+mod table;
+mod verdict;
+
+pub use error::{BoxError, Error, ErrorKind};
+pub use event::{BreakerState, Event, EventKind};
+pub use limit::{DEFAULT_TIMEOUT, Limit, Phase, TimedOut};
+pub use operation::OperationError;
+pub use origin::{Origin, Tag};
+pub use outcome::{IntoOutcome, Outcome, OutcomeKind, Ruling, Scope};
+pub use plain::Plain;
+pub use report::{GaveUp, Report};
+pub use selector::Selector;
+pub use setting::InvalidSetting;
+pub use verdict::Code;
+
+/// Machinery for the layer crates, which are released in step with this one. Other crates should
+/// not depend on it: it may change in any release.
+pub mod kit {
+    pub use crate::alarm::Alarm;
+    pub use crate::deadline::ambient::{self, AttemptHints};
+    pub use crate::dice::Dice;
+    pub use crate::event::{Audience, Events};
+    pub use crate::itinerary::{Alternative, Itinerary};
+    pub use crate::lease::{Lease, Linger};
+    pub use crate::limit::Deadline;
+    pub use crate::moment::{Moment, Span};
+    pub use crate::operation::{Operation, Operations, once};
+    pub use crate::origin::{Key, ServiceIds};
+    pub use crate::selector::Live;
+    pub use crate::sync::{Lock, atomic};
+    pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};
+}

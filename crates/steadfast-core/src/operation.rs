@@ -1,0 +1,131 @@
+//! Async closures as services, so that `execute` runs on the same state machines.
+
+use std::convert::Infallible;
+use std::future::Future;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use pin_project_lite::pin_project;
+use tower::Service;
+
+use crate::error::{BoxError, Error, ErrorKind};
+use crate::sync::Lock;
+use crate::verdict::{Advice, Delivery, Health, Verdict};
+
+/// An error of an operation given to `execute`, which says what it means for a retry.
+///
+/// The defaults assume the least: the operation may have taken effect, and might work next time.
+/// For an error type that is not yours, convert it in the closure instead, with `map_err` and a
+/// constructor such as [`Error::not_sent`] or [`Error::permanent`]. Either way,
+/// [`Error::find_cause`] gives it back.
+#[diagnostic::on_unimplemented(
+    message = "steadfast can't tell what a `{Self}` means for a retry",
+    note = "implement `steadfast::OperationError` for it, or convert it in the closure: `.map_err(steadfast::Error::ambiguous)`"
+)]
+pub trait OperationError: Into<BoxError> {
+    /// Whether trying again may work.
+    fn is_retryable(&self) -> bool {
+        true
+    }
+
+    /// Whether the operation may have taken effect.
+    fn is_ambiguous(&self) -> bool {
+        true
+    }
+
+    /// How long the other side asked us to wait.
+    fn retry_after(&self) -> Option<Duration> {
+        None
+    }
+}
+
+impl OperationError for Error {
+    fn is_retryable(&self) -> bool {
+        Error::is_retryable(self)
+    }
+
+    fn is_ambiguous(&self) -> bool {
+        Error::is_ambiguous(self)
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        Error::retry_after(self)
+    }
+}
+
+impl OperationError for BoxError {}
+impl OperationError for io::Error {}
+impl OperationError for String {}
+impl OperationError for &str {}
+impl OperationError for Infallible {}
+
+fn read(error: impl OperationError) -> Error {
+    let wait = error.retry_after();
+    let verdict = match (error.is_ambiguous(), error.is_retryable()) {
+        (true, true) => Verdict::BROKEN,
+        (true, false) => Verdict::new(Delivery::Ambiguous, Health::Failure, Advice::Final),
+        (false, true) if wait.is_some() => Verdict::RATE_LIMITED,
+        (false, true) => Verdict::new(Delivery::Failed, Health::Failure, Advice::Retry),
+        (false, false) => Verdict::DECLINED,
+    };
+    Error::adopt(error.into(), |cause| {
+        let error = Error::new(ErrorKind::Other, verdict, Some(cause));
+        wait.into_iter().fold(error, Error::with_retry_after)
+    })
+}
+
+/// Lends a closure to every clone of a service.
+#[derive(Debug)]
+pub struct Operations<F>(Lock<F>);
+
+impl<F> Operations<F> {
+    /// Wraps `operation`.
+    pub fn new(operation: F) -> Self {
+        Self(Lock::new(operation))
+    }
+}
+
+/// Lets an `FnOnce` stand where an `FnMut` is wanted. It must be used with
+/// [`Plain::single_attempt`](crate::Plain::single_attempt), which never makes a second call.
+pub fn once<Fut>(operation: impl FnOnce() -> Fut) -> impl FnMut() -> Fut {
+    let mut operation = Some(operation);
+    move || operation.take().expect("a single attempt calls once")()
+}
+
+impl<F, Fut, T, E> Service<()> for &Operations<F>
+where
+    F: FnMut() -> Fut,
+    Fut: Future<Output = Result<T, E>>,
+    E: OperationError,
+{
+    type Response = T;
+    type Error = Error;
+    type Future = Operation<Fut>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, (): ()) -> Operation<Fut> {
+        Operation { future: (self.0.lock())() }
+    }
+}
+
+pin_project! {
+    /// One run of an operation.
+    #[derive(Debug)]
+    pub struct Operation<Fut> {
+        #[pin]
+        future: Fut,
+    }
+}
+
+impl<Fut: Future<Output = Result<T, E>>, T, E: OperationError> Future for Operation<Fut> {
+    type Output = Result<T, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().future.poll(cx).map_err(read)
+    }
+}

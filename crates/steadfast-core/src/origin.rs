@@ -1,0 +1,204 @@
+//! The names that state is kept under.
+
+use std::cell::RefCell;
+use std::fmt::{self, Write};
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock};
+
+/// A keyed hash that stands for a name in a table. The key is random for each process, so nobody can
+/// craft a collision or recover a credential from one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(u64);
+
+impl Key {
+    /// The key for `value`.
+    pub fn of(value: impl Hash) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(HASHER.hash_one(value))
+    }
+}
+
+/// What a breaker and a retry budget are kept for: a scheme and authority, a route, an endpoint, or
+/// failing those the wrapped service (`service-1`, `service-2`, in the order wrapped).
+///
+/// It prints as its name, which never holds a URL's userinfo, path or query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin<'a> {
+    scheme: &'a str,
+    name: &'a str,
+    service: u32,
+    partition: &'a str,
+}
+
+impl<'a> Origin<'a> {
+    /// No origin of its own: the wrapped service stands in.
+    pub const SERVICE: Self = Self::named("");
+
+    /// A route template, a method name or any other label.
+    pub const fn named(name: &'a str) -> Self {
+        Self { scheme: "", name, service: 0, partition: "" }
+    }
+
+    /// A URL's origin. Userinfo and a default port are dropped, and case does not matter.
+    pub fn url(scheme: &'a str, authority: &'a str) -> Self {
+        let host = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
+        let default_port = if scheme.eq_ignore_ascii_case("https") { ":443" } else { ":80" };
+        Self { scheme, ..Self::named(host.strip_suffix(default_port).unwrap_or(host)) }
+    }
+
+    /// The origin that a person means by `text`: a URL, or any other name as it prints.
+    pub fn parse(text: &'a str) -> Self {
+        let (text, partition) = text.split_once(' ').unwrap_or((text, ""));
+        let origin = match text.split_once("://") {
+            Some((scheme, rest)) => Self::url(scheme, rest.split(['/', '?', '#']).next().unwrap_or(rest)),
+            None => Self::named(text),
+        };
+        Self { partition, ..origin }
+    }
+
+    /// The host and port, if this is a URL's origin.
+    pub fn host_and_port(&self) -> Option<(&'a str, u16)> {
+        let default_port = if self.scheme.eq_ignore_ascii_case("https") { 443 } else { 80 };
+        let explicit = self.name.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+        (!self.scheme.is_empty()).then(|| explicit.unwrap_or((self.name, default_port)))
+    }
+
+    /// This origin as one layer sees it: with the wrapped `service` to stand in, and the route
+    /// `partition` that has settings, and so state, of its own.
+    #[doc(hidden)]
+    #[inline]
+    #[must_use]
+    pub fn placed(self, service: u32, partition: Option<&'a str>) -> Self {
+        Self { service, partition: partition.unwrap_or(""), ..self }
+    }
+
+    /// The key of the name that this prints as.
+    #[doc(hidden)]
+    pub fn key(&self) -> Key {
+        thread_local!(static NAME: RefCell<String> = const { RefCell::new(String::new()) });
+        let reusing = NAME.try_with(|name| {
+            let mut name = name.borrow_mut();
+            name.clear();
+            let _infallible = self.write(&mut *name);
+            Key::of(name.as_str())
+        });
+        reusing.unwrap_or_else(|_| Key::of(self.to_string().as_str()))
+    }
+
+    fn write(&self, out: &mut impl Write) -> fmt::Result {
+        if !self.scheme.is_empty() {
+            for part in [self.scheme, "://", self.name] {
+                if part.bytes().any(|byte| byte.is_ascii_uppercase()) {
+                    out.write_str(&part.to_ascii_lowercase())?;
+                } else {
+                    out.write_str(part)?;
+                }
+            }
+        } else if self.name.is_empty() {
+            write!(out, "service-{}", self.service)?;
+        } else {
+            out.write_str(self.name)?;
+        }
+        if self.partition.is_empty() { Ok(()) } else { write!(out, " {}", self.partition) }
+    }
+}
+
+impl fmt::Display for Origin<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f)
+    }
+}
+
+/// Numbers the services that one layer wraps, from 1. A layer's async operations are number 0.
+#[derive(Debug, Default)]
+pub struct ServiceIds(AtomicU32);
+
+impl ServiceIds {
+    /// The next number.
+    pub fn next(&self) -> u32 {
+        self.0.fetch_add(1, Ordering::Relaxed).wrapping_add(1)
+    }
+}
+
+/// Names a group of requests that are paused or aborted together.
+///
+/// A request's default tag is its origin plus a hash of its credentials, so one tenant's quota never
+/// holds up another. To set another, put a `Tag` in the request's extensions or give the layer a
+/// closure. A tag that names an origin, such as `Tag::new("https://api.example.com")`, covers every
+/// request to it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tag {
+    name: Arc<str>,
+    tenant: Option<Key>,
+}
+
+impl Tag {
+    /// The tag with this name. A URL stands for its origin.
+    pub fn new(name: impl AsRef<str>) -> Self {
+        let name = name.as_ref();
+        let name = if name.contains("://") { Origin::parse(name).to_string().into() } else { name.into() };
+        Self { name, tenant: None }
+    }
+
+    /// The default tag of a request.
+    #[doc(hidden)]
+    pub fn of_tenant(origin: Origin<'_>, tenant: Key) -> Self {
+        Self { name: origin.to_string().into(), tenant: Some(tenant) }
+    }
+
+    /// The name; for a default tag, the origin.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether this is `other`, or names the origin of which `other` is one tenant.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.name == other.name && (self.tenant.is_none() || self.tenant == other.tenant)
+    }
+
+    /// The key for tables: for a plain name, the same as that of an origin of that name.
+    #[doc(hidden)]
+    pub fn key(&self) -> Key {
+        let name = Key::of(&*self.name);
+        self.tenant.map_or(name, |tenant| Key::of((name, tenant)))
+    }
+}
+
+impl<T: AsRef<str>> From<T> for Tag {
+    fn from(name: T) -> Self {
+        Self::new(name)
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.name.escape_debug())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_origin_share_a_key() {
+        let origin = Origin::url("https", "api.example.com");
+        for text in ["HTTPS://user:secret@API.example.com:443/path?query", "https://api.example.com/"] {
+            assert_eq!(Origin::parse(text).to_string(), "https://api.example.com");
+            assert_eq!(Origin::parse(text).key(), origin.key());
+            assert_eq!(Tag::new(text).key(), origin.key());
+        }
+        assert_ne!(Origin::url("http", "api.example.com:443").key(), origin.key());
+    }
+
+    #[test]
+    fn a_printed_origin_parses_back() {
+        for origin in [Origin::SERVICE, Origin::named("/users/{id}"), Origin::url("http", "[::1]:8080")] {
+            for origin in [origin.placed(2, None), origin.placed(2, Some("POST /v1/*"))] {
+                assert_eq!(Origin::parse(&origin.to_string()).key(), origin.key());
+            }
+        }
+        assert_eq!(Origin::url("https", "[::1]").host_and_port(), Some(("[::1]", 443)));
+    }
+}
