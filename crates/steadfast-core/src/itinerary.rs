@@ -35,10 +35,13 @@ pub struct Itinerary {
     pub wrapped: bool,
     /// A key protects the request at every endpoint.
     pub shared_keys: bool,
+    /// An outer layer is following the service owner's plan, so an inner one must not as well.
+    pub planned: bool,
 }
 
 thread_local! {
     static CURRENT: Cell<Option<Itinerary>> = const { Cell::new(None) };
+    static EXCUSED: Cell<bool> = const { Cell::new(false) };
     static ROUTED: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -52,6 +55,15 @@ impl Drop for Restore {
 }
 
 impl Itinerary {
+    /// The id of no endpoint: a request bound to it can go nowhere.
+    pub const UNKNOWN: u32 = u32::MAX;
+
+    /// Keeps the current itinerary from whatever `call` reaches, which is another journey.
+    pub fn hidden<R>(call: impl FnOnce() -> R) -> R {
+        let _restore = Restore(CURRENT.take());
+        call()
+    }
+
     /// The itinerary of the retry layer whose `call` is running, if any.
     #[inline]
     pub fn current() -> Option<Self> {
@@ -71,6 +83,23 @@ impl Itinerary {
     #[inline]
     pub fn publish(self) {
         CURRENT.set(CURRENT.get().and(Some(self)));
+    }
+
+    /// Drops a hedge that lost to an earlier attempt, which says nothing against its endpoint.
+    pub fn drop_excused<T>(loser: T) {
+        struct Reset(bool);
+        impl Drop for Reset {
+            fn drop(&mut self) {
+                EXCUSED.set(self.0);
+            }
+        }
+        let _reset = Reset(EXCUSED.replace(true));
+        drop(loser);
+    }
+
+    /// Whether [`drop_excused`](Self::drop_excused) is running.
+    pub fn is_excused() -> bool {
+        EXCUSED.get()
     }
 
     /// Notes that a failover service, with breakers of its own, took a call.

@@ -48,10 +48,11 @@ pub mod kit {
     pub use crate::itinerary::{Alternative, Itinerary};
     pub use crate::lease::{Lease, Linger};
     pub use crate::limit::Deadline;
-    pub use crate::moment::{Moment, Span};
+    pub use crate::moment::{AtomicMoment, Moment, Span};
     pub use crate::operation::{Operation, Operations, once};
     pub use crate::origin::{Key, ServiceIds};
     pub use crate::selector::Live;
-    pub use crate::sync::{Lock, atomic};
+    pub use crate::sync::{Changes, Lock, Signal, atomic};
     pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};
+    pub use tower::ServiceExt;
 }

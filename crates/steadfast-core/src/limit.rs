@@ -119,7 +119,8 @@ impl Deadline {
     /// A deadline that has not started yet.
     #[inline]
     pub const fn new(span: Span, limit: Limit) -> Self {
-        Self { at: Moment::PAST, span, limit, shortened: false }
+        let at = if span.nanos() == Span::FOREVER.nanos() { Moment::NEVER } else { Moment::PAST };
+        Self { at, span, limit, shortened: false }
     }
 
     /// Whether its end is fixed.

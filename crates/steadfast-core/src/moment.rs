@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::sync::atomic::{AtomicI64, Ordering};
+
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// A length of time in nanoseconds. Anything from about 30 years up is [`Span::FOREVER`].
@@ -110,6 +112,29 @@ impl Sub for Moment {
     #[inline]
     fn sub(self, earlier: Self) -> Span {
         Span(self.0.saturating_sub(earlier.0).clamp(0, Span::FOREVER.0))
+    }
+}
+
+/// A [`Moment`] that threads share. It starts as [`Moment::PAST`].
+#[derive(Debug)]
+pub struct AtomicMoment(AtomicI64);
+
+impl Default for AtomicMoment {
+    fn default() -> Self {
+        Self(AtomicI64::new(Moment::PAST.0))
+    }
+}
+
+impl AtomicMoment {
+    /// The value.
+    #[inline]
+    pub fn load(&self) -> Moment {
+        Moment(self.0.load(Ordering::Acquire))
+    }
+
+    /// Replaces the value.
+    pub fn store(&self, moment: Moment) {
+        self.0.store(moment.0, Ordering::Release);
     }
 }
 

@@ -129,3 +129,52 @@ impl<Fut: Future<Output = Result<T, E>>, T, E: OperationError> Future for Operat
         self.project().future.poll(cx).map_err(read)
     }
 }
+
+/// Gives a layer `execute` and its kin. The layer supplies `fn around(&self, protocol, inner)`, which
+/// wraps a service with that layer's state for operations.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! execute_methods {
+    () => {
+        /// Protects an async operation that is safe to run twice, with this layer's settings and
+        /// state. The closure is called once for each attempt, and may borrow.
+        ///
+        /// The operation's error says what it means for a retry: see `OperationError`.
+        pub async fn execute<F, Fut, T, E>(&self, operation: F) -> Result<T, $crate::Error>
+        where
+            F: FnMut() -> Fut,
+            Fut: Future<Output = Result<T, E>>,
+            E: $crate::OperationError,
+        {
+            self.execute_with($crate::Plain::repeatable(), operation).await
+        }
+
+        /// Protects an async operation that gets one attempt at most.
+        pub async fn execute_once<F, Fut, T, E>(&self, operation: F) -> Result<T, $crate::Error>
+        where
+            F: FnOnce() -> Fut,
+            Fut: Future<Output = Result<T, E>>,
+            E: $crate::OperationError,
+        {
+            self.execute_with($crate::Plain::single_attempt(), $crate::kit::once(operation)).await
+        }
+
+        /// Protects an async operation as a `Plain` protocol describes it: whether it is
+        /// repeatable, what name its state is kept under, and how to classify its results.
+        pub async fn execute_with<Q, F, Fut, T, E>(
+            &self,
+            protocol: Q,
+            operation: F,
+        ) -> Result<T, $crate::Error>
+        where
+            Q: $crate::protocol::Resend<(), Facts = ()>
+                + $crate::protocol::Classify<(), T, Held = T, Output = T>,
+            F: FnMut() -> Fut,
+            Fut: Future<Output = Result<T, E>>,
+            E: $crate::OperationError,
+        {
+            let operations = $crate::kit::Operations::new(operation);
+            $crate::kit::ServiceExt::oneshot(self.around(protocol, &operations), ()).await
+        }
+    };
+}

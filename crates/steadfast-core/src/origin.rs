@@ -12,6 +12,9 @@ use std::sync::{Arc, LazyLock};
 pub struct Key(u64);
 
 impl Key {
+    /// The key of the scope that covers every request.
+    pub const EVERYTHING: Self = Self(0);
+
     /// The key for `value`.
     pub fn of(value: impl Hash) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -161,7 +164,13 @@ impl Tag {
     #[doc(hidden)]
     pub fn key(&self) -> Key {
         let name = Key::of(&*self.name);
-        self.tenant.map_or(name, |tenant| Key::of((name, tenant)))
+        self.tenant.map_or(name, |tenant| Self::key_of_tenant(name, tenant))
+    }
+
+    /// The key of a default tag, without making it.
+    #[doc(hidden)]
+    pub fn key_of_tenant(origin: Key, tenant: Key) -> Key {
+        Key::of((origin, tenant))
     }
 }
 

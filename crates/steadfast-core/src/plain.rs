@@ -215,7 +215,7 @@ impl<Req: Clone, C: Clone, K: Keys<Req>> Resend<Req> for Plain<C, K> {
     #[inline]
     fn save(&self, request: &mut Req, (): &mut (), options: &SaveOptions) -> Self::Saved {
         Kept {
-            request: (self.repeatable.is_some() && options.replay_limit.is_some()).then(|| request.clone()),
+            request: (self.repeatable.is_some() && options.may_resend).then(|| request.clone()),
             // A setting may forbid repeating, but only the code knows that it is safe.
             repeatable: self.repeatable == Some(true) && options.repeatable != Some(false),
             name: self.keys.name(request),

@@ -122,7 +122,11 @@ mod tests {
             ("*a*a*a*a*a*b", "GET", &"a".repeat(5000), false),
             ("/{open", "GET", "/x", false),
         ] {
-            assert_eq!(Selector::from(pattern).matches(&Route { origin, method, path }), expected, "{pattern}");
+            assert_eq!(
+                Selector::from(pattern).matches(&Route { origin, method, path }),
+                expected,
+                "{pattern}"
+            );
         }
         let route = Route { origin, method: "GET", path: "/" };
         assert!(Selector::any().origin("https://A.example:443/").matches(&route));

@@ -48,7 +48,9 @@ impl ErrorKind {
             Self::Timeout => ("timeout", "timed out"),
             Self::Connect => ("connect", "could not reach the server"),
             Self::Transport => ("transport", "the connection broke"),
-            Self::Unsendable => ("unsendable", "the request can't be sent: check its URL and the certificate"),
+            Self::Unsendable => {
+                ("unsendable", "the request can't be sent: check its URL and the certificate")
+            }
             Self::RequestBody => ("request_body", "the request body failed"),
             Self::ResponseBody => ("response_body", "the response body broke off"),
             Self::Unready => ("unready", "the service can no longer take requests"),

@@ -10,11 +10,12 @@
 //! | [`Classify`] | breaker, retry | what a response proves |
 //! | [`Resend`] | retry | how to send a request again, and whether that is safe |
 
+use std::any::Any;
 use std::task::{Context, Poll};
 
 use crate::error::{BoxError, Error};
 use crate::event::Events;
-use crate::limit::{Deadline, Limit};
+use crate::limit::{DEFAULT_TIMEOUT, Deadline, Limit};
 use crate::moment::{Moment, Span};
 use crate::origin::Origin;
 use crate::outcome::Ruling;
@@ -23,7 +24,7 @@ pub use crate::verdict::{Advice, Delivery, Health, Verdict};
 
 mod resend;
 
-pub use resend::{Plan, Progress, Repeat, Resend, Resending, SaveOptions, Saved, Schedule, Throttle, Upload};
+pub use resend::{Plan, Progress, Repeat, Resend, Resending, SaveOptions, Saved, Schedule, Throttle};
 
 /// What settings are picked by.
 #[derive(Clone, Copy, Debug)]
@@ -52,9 +53,14 @@ pub struct RequestLimit {
 }
 
 impl RequestLimit {
-    /// Its deadline, in a layer that would otherwise allow `usual`.
+    /// Its deadline, in a layer that would otherwise allow `usual`. Where that is for ever, a limit
+    /// counts as shortened if it is below the default.
     pub fn deadline(self, usual: Span) -> Deadline {
-        Deadline { shortened: self.by_caller && self.span < usual, ..Deadline::new(self.span, Limit::Request) }
+        let usual = if usual == Span::FOREVER { Span::new(DEFAULT_TIMEOUT) } else { usual };
+        Deadline {
+            shortened: self.by_caller && self.span < usual,
+            ..Deadline::new(self.span, Limit::Request)
+        }
     }
 }
 
@@ -110,14 +116,15 @@ pub trait Protocol<Req>: Clone {
     fn announce(&self, _request: &mut Req, _facts: Self::Facts, _deadline: Moment) {}
 
     /// Whether this may be a resend that is only safe at the endpoint that saw its key.
-    fn is_key_bound(&self, _request: &Req) -> bool {
+    /// `accompanied`: a retry layer is in direct touch, and would have said so itself.
+    fn is_key_bound(&self, _request: &Req, _accompanied: bool) -> bool {
         false
     }
 
-    /// Calls `read` with the request's route, as seen by the layer around service number `service`.
-    fn with_route<R>(&self, request: &Req, service: u32, read: impl FnOnce(&Route<'_>) -> R) -> R {
+    /// Calls `read` with the request's route.
+    fn with_route<R>(&self, request: &Req, read: impl FnOnce(&Route<'_>) -> R) -> R {
         let (target, (method, path)) = (self.target(request), self.method_and_path(request));
-        read(&Route { origin: target.origin().placed(service, None), method, path })
+        read(&Route { origin: target.origin(), method, path })
     }
 }
 
@@ -134,6 +141,14 @@ pub struct BodyLimits {
     pub progress: Option<Progress>,
     /// Who to tell when one fires.
     pub events: Events,
+}
+
+impl BodyLimits {
+    /// No limit of any kind.
+    pub fn none() -> Self {
+        let events = Events::default();
+        Self { idle: Span::FOREVER, idle_is_explicit: false, end: Deadline::NONE, progress: None, events }
+    }
 }
 
 /// Keeps timing a `Res` after its head has come.
@@ -186,11 +201,9 @@ pub trait Classify<Req, Res>: Protocol<Req> {
     /// What the user's classifier says.
     fn rule(&self, result: Result<&Self::Held, &Error>) -> Ruling;
 
-    /// Amends a verdict with what the saved request shows.
-    fn review(_saved: &Self::Saved, _result: Result<&Self::Held, &Error>, _verdict: &mut Verdict)
-    where
-        Self: Resend<Req>,
-    {
+    /// Whatever [`Saved::review`] needs of the response.
+    fn evidence(_held: &Self::Held) -> &dyn Any {
+        &()
     }
 
     /// Has `watcher` told how a response with a provisional verdict ends.

@@ -1,12 +1,14 @@
 //! Sending a request more than once.
 
+use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::task::{Context, Poll};
 
-use super::{Locate, Protocol};
-use crate::moment::{Moment, Span};
+use super::{Locate, Protocol, Verdict};
+use crate::error::Error;
+use crate::moment::{AtomicMoment, Moment, Span};
 use crate::origin::{Key, Tag};
+use crate::verdict::Code;
 
 /// Whether a request that may have run can be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +27,10 @@ pub enum Repeat {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct SaveOptions {
-    /// How much of a streamed body to record; `None` when no resend is possible.
-    pub replay_limit: Option<usize>,
+    /// Whether the layer's own policy could send it again. If not, its body need not be kept.
+    pub may_resend: bool,
+    /// How much of a streamed body to record.
+    pub replay_limit: usize,
     /// Add an idempotency key to a request that needs one and has none.
     pub generate_key: bool,
     /// Count a key on a request that came in through a server.
@@ -37,7 +41,13 @@ pub struct SaveOptions {
 
 impl Default for SaveOptions {
     fn default() -> Self {
-        Self { replay_limit: Some(256 * 1024), generate_key: false, trust_forwarded_key: false, repeatable: None }
+        Self {
+            may_resend: true,
+            replay_limit: 256 * 1024,
+            generate_key: false,
+            trust_forwarded_key: false,
+            repeatable: None,
+        }
     }
 }
 
@@ -82,8 +92,15 @@ pub struct Plan {
     pub max_attempts: u32,
     /// When they go out.
     pub schedule: Schedule,
-    /// What replaces the layer's budget.
-    pub throttle: Option<Throttle>,
+    /// A bit for each gRPC code after which another attempt may go.
+    pub codes: u32,
+}
+
+impl Plan {
+    /// Whether another attempt may go after `code`.
+    pub fn lists(&self, code: Option<Code>) -> bool {
+        matches!(code, Some(Code::Grpc(code @ ..32)) if self.codes >> code & 1 == 1)
+    }
 }
 
 /// A request, kept so that it can be sent again.
@@ -105,10 +122,9 @@ pub trait Saved<Req>: Locate {
         Poll::Ready(())
     }
 
-    /// Whether the request's own body failed.
-    fn body_failed(&self) -> bool {
-        false
-    }
+    /// Amends the verdict on a failed attempt with what the request shows. A response comes as its
+    /// [`evidence`](super::Classify::evidence).
+    fn review(&self, _result: Result<&dyn Any, &Error>, _verdict: &mut Verdict) {}
 
     /// The method, if it has a standard one.
     fn method(&self) -> Option<&'static str> {
@@ -134,38 +150,33 @@ pub trait Saved<Req>: Locate {
     fn plan(&self) -> Option<&Plan> {
         None
     }
-}
 
-/// When an upload last moved. Clones share it.
-#[derive(Clone, Debug)]
-pub struct Progress(Arc<AtomicI64>);
-
-impl Default for Progress {
-    fn default() -> Self {
-        Self(Arc::new(AtomicI64::new(Moment::PAST.0)))
+    /// The service owner's limit on retries to its server.
+    fn throttle(&self) -> Option<Throttle> {
+        None
     }
 }
 
+/// When an upload last moved. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Progress(Arc<AtomicMoment>);
+
 impl Progress {
-    /// It moved just now.
-    pub fn advance(&self) {
-        self.0.store(Moment::now().0, Ordering::Relaxed);
+    /// A client takes a large frame whole, which hides its journey. So a frame counts as moving for
+    /// one second for each this many bytes in it.
+    pub const BYTES_PER_SECOND: u64 = 128 * 1024;
+
+    /// The client took `bytes` more just now.
+    pub fn advance(&self, bytes: u64) {
+        let allowance = Span::millis((bytes / Self::BYTES_PER_SECOND).saturating_mul(1000));
+        self.0.store(self.last().max(Moment::now() + allowance));
     }
 
     /// When it last moved, or `Moment::PAST`.
     #[inline]
     pub fn last(&self) -> Moment {
-        Moment(self.0.load(Ordering::Relaxed))
+        self.0.load()
     }
-}
-
-/// What can be known of a request body's journey.
-#[derive(Clone, Debug, Default)]
-pub struct Upload {
-    /// Its size, where known. A client takes a large frame whole, which hides its progress.
-    pub bytes: u64,
-    /// Its progress, if it is streamed.
-    pub progress: Option<Progress>,
 }
 
 /// Keeps requests of type `Req` for sending again.
@@ -182,7 +193,7 @@ pub trait Resend<Req>: Protocol<Req> {
     fn save(&self, request: &mut Req, facts: &mut Self::Facts, options: &SaveOptions) -> Self::Saved;
 
     /// Starts following the request body's progress.
-    fn watch_upload(&self, _request: &mut Req) -> Upload {
-        Upload::default()
+    fn watch_upload(&self, _request: &mut Req) -> Option<Progress> {
+        None
     }
 }

@@ -1,0 +1,83 @@
+//! What is remembered of an HTTP request, and how it colours the result.
+
+use http::Response;
+use steadfast_core::protocol::{BodyLimits, Facts, LimitBody, Verdict};
+use steadfast_core::{BoxError, Code, Error, ErrorKind};
+
+use crate::body::TimedBody;
+use crate::message::Head;
+use crate::trace::Trace;
+use crate::{grpc, status};
+
+pub(crate) type Reading = (ErrorKind, Verdict);
+
+/// What is remembered of an HTTP request in order to read its result.
+#[derive(Clone, Copy, Debug)]
+pub struct HttpFacts {
+    pub(crate) grpc: bool,
+    /// It has an idempotency key.
+    pub(crate) keyed: bool,
+    #[cfg_attr(not(feature = "hyper"), allow(dead_code))]
+    pub(crate) bodyless: bool,
+    /// The client may follow redirects out of our sight.
+    pub(crate) opaque: bool,
+    /// We are the server.
+    pub(crate) inbound: bool,
+}
+
+impl HttpFacts {
+    /// For a request that we never saw.
+    pub(crate) const UNKNOWN: Self =
+        Self { grpc: false, keyed: false, bodyless: true, opaque: false, inbound: false };
+
+    #[inline]
+    pub(crate) fn verdict(self, head: Head<'_>) -> Verdict {
+        if !self.grpc && head.status.as_u16() < 400 {
+            let mut verdict = Verdict::SUCCESS;
+            verdict.code = Some(Code::Http(head.status.as_u16()));
+            return verdict;
+        }
+        self.unusual_verdict(head)
+    }
+
+    fn unusual_verdict(self, head: Head<'_>) -> Verdict {
+        let mut verdict =
+            if self.grpc { grpc::verdict::of_head(head) } else { status::failure(head, self.keyed) };
+        if head.extensions.get().map_or(self.opaque, |trace: &Trace| *trace == Trace::Redirected) {
+            verdict.doubt();
+        }
+        verdict
+    }
+}
+
+impl Facts for HttpFacts {
+    fn read_error(self, error: BoxError) -> Error {
+        #[cfg(feature = "reqwest")]
+        let error = crate::reqwest::without_url(error);
+        #[cfg(feature = "hyper")]
+        let reading = crate::proof::read(&*error, self);
+        #[cfg(not(feature = "hyper"))]
+        let reading: Option<Reading> = None;
+        let (kind, verdict) = reading.unwrap_or((ErrorKind::Other, Verdict::BROKEN));
+        Error::new(kind, verdict, Some(error))
+    }
+
+    fn present(self, error: Error) -> Error {
+        #[cfg(feature = "tonic")]
+        if self.grpc {
+            return error.presented_by(grpc::status::present);
+        }
+        error
+    }
+}
+
+impl<B> LimitBody<Response<B>> for HttpFacts {
+    type Limited = Response<TimedBody<B>>;
+
+    #[inline]
+    fn limit_body(self, mut response: Response<B>, limits: impl FnOnce() -> BodyLimits) -> Self::Limited {
+        let stamp = grpc::report::prepare(self, &mut response);
+        let timing = crate::body::Timing::new(self, Head::of(&response), stamp, limits());
+        response.map(|body| TimedBody::new(body, timing))
+    }
+}

@@ -1,0 +1,80 @@
+//! Carrying the report in gRPC metadata, since tonic drops a failed response's extensions.
+//!
+//! The entry is `steadfast-report: attempts=2,ambiguous=1,gave_up=exhausted,retry_after_ms=500`. Each
+//! layer rewrites it from what it knows, so a copy that the server sent never survives.
+
+use std::fmt::Write;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use steadfast_core::Report;
+use steadfast_core::protocol::Delivery;
+
+use super::verdict;
+use crate::facts::HttpFacts;
+use crate::message::Head;
+
+pub(super) static NAME: HeaderName = HeaderName::from_static("steadfast-report");
+
+/// What a call's earlier attempts add to the report in its trailers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    /// Zero for a body that is not a gRPC client's.
+    attempts: u16,
+    ambiguous: bool,
+}
+
+impl Stamp {
+    pub(crate) const NONE: Self = Self { attempts: 0, ambiguous: false };
+
+    #[inline]
+    pub(crate) fn apply(self, trailers: &mut HeaderMap) {
+        if self.attempts == 0 {
+            return;
+        }
+        let verdict = verdict::of_trailers(trailers);
+        let mut report = Report::of(&verdict);
+        report.attempts = self.attempts.into();
+        report.ambiguous |= self.ambiguous;
+        write(trailers, (verdict.delivery != Delivery::Succeeded).then_some(report));
+    }
+}
+
+/// Puts the report on a gRPC response that has already failed, and gives the stamp for its trailers.
+#[inline]
+pub(crate) fn prepare<B>(facts: HttpFacts, response: &mut Response<B>) -> Stamp {
+    if !facts.grpc || facts.inbound {
+        return Stamp::NONE;
+    }
+    let verdict = facts.verdict(Head::of(response));
+    let report = response.extensions().get().copied().unwrap_or_else(|| Report::of(&verdict));
+    // tonic lays the head's metadata over the trailers', so a head that has not failed gets none.
+    write(response.headers_mut(), (verdict.delivery != Delivery::Succeeded).then_some(report));
+    Stamp { attempts: report.attempts.clamp(1, u16::MAX.into()) as u16, ambiguous: report.ambiguous }
+}
+
+pub(super) fn write(metadata: &mut HeaderMap, report: Option<Report>) {
+    metadata.remove(&NAME);
+    let Some(report) = report else { return };
+    let mut text = format!("attempts={},ambiguous={}", report.attempts, u8::from(report.ambiguous));
+    if let Some(why) = report.gave_up {
+        let _infallible = write!(text, ",gave_up={}", why.as_str());
+    }
+    if let Some(wait) = report.retry_after {
+        let _infallible = write!(text, ",retry_after_ms={}", wait.as_nanos().div_ceil(1_000_000));
+    }
+    // With no room for it the status has no report, which reads as ambiguous.
+    let _ = HeaderValue::try_from(text).map(|value| metadata.try_insert(&NAME, value));
+}
+
+#[cfg(feature = "tonic")]
+pub(super) fn parse(text: &str) -> Option<Report> {
+    let field = |name: &str| text.split(',').find_map(|field| field.strip_prefix(name)?.strip_prefix('='));
+    let mut report = Report::default();
+    report.attempts = field("attempts")?.parse().ok()?;
+    report.ambiguous = field("ambiguous")? != "0";
+    report.gave_up =
+        steadfast_core::GaveUp::ALL.iter().copied().find(|why| field("gave_up") == Some(why.as_str()));
+    report.retry_after =
+        field("retry_after_ms").and_then(|ms| ms.parse().ok()).map(std::time::Duration::from_millis);
+    Some(report)
+}

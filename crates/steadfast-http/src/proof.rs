@@ -1,0 +1,120 @@
+//! What a client's error proves.
+//!
+//! Only the outermost transport error is believed, and only through wrappers that we know. Deeper in
+//! the chain, "connection refused" may belong to another call: one that feeds our request body, or
+//! one that a foreign service made after ours had run.
+
+use std::error::Error as StdError;
+use std::{io, iter};
+
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use steadfast_core::ErrorKind;
+use steadfast_core::protocol::{Advice, Delivery, Health, Verdict};
+
+use crate::facts::{HttpFacts, Reading};
+
+type Cause<'a> = &'a (dyn StdError + 'static);
+type TcpConnectError = <HttpConnector as tower::Service<http::Uri>>::Error;
+
+const BROKEN: Reading = (ErrorKind::Transport, Verdict::BROKEN);
+const UNREACHABLE: Reading = (ErrorKind::Connect, Verdict::UNREACHABLE);
+const UNSENDABLE: Reading = (ErrorKind::Unsendable, Verdict::UNSENDABLE);
+const BODY_FAILED: Reading =
+    (ErrorKind::RequestBody, Verdict::new(Delivery::Ambiguous, Health::Neutral, Advice::Final));
+
+/// `None` for an error that no known client made.
+pub(crate) fn read(error: Cause<'_>, facts: HttpFacts) -> Option<Reading> {
+    if let Some(client) = error.downcast_ref::<legacy::Error>() {
+        return Some(match client.source() {
+            Some(cause) if client.is_connect() => connect(cause),
+            Some(cause) => read(cause, facts).unwrap_or(BROKEN),
+            // Only a bad URI, method or version is refused with no cause, before any connection.
+            None => UNSENDABLE,
+        });
+    }
+    if let Some(hyper) = error.downcast_ref::<hyper::Error>() {
+        return Some(connection(hyper, facts));
+    }
+    if let Some(h2) = error.downcast_ref::<h2::Error>() {
+        return Some(stream(h2, facts));
+    }
+    #[cfg(feature = "tonic")]
+    if error.is::<tonic::transport::Error>() {
+        let known =
+            chain(error).skip(1).find_map(|cause| match cause.downcast_ref::<tonic::ConnectError>() {
+                Some(failed) => Some(connect(&*failed.0)),
+                None if cause.is::<tonic::TimeoutExpired>() => Some(timed_out()),
+                None => read(cause, facts),
+            });
+        return Some(known.unwrap_or(BROKEN));
+    }
+    #[cfg(feature = "reqwest")]
+    if let Some(error) = error.downcast_ref::<reqwest::Error>() {
+        let (kind, mut verdict) = match error.source().and_then(|cause| read(cause, facts)) {
+            _ if error.is_builder() => UNSENDABLE,
+            _ if error.is_redirect() => (ErrorKind::Other, BODY_FAILED.1),
+            Some(reading) => reading,
+            None if error.is_timeout() => timed_out(),
+            None => BROKEN,
+        };
+        if facts.opaque {
+            verdict.doubt();
+        }
+        return Some((kind, verdict));
+    }
+    None
+}
+
+#[cfg(any(feature = "tonic", feature = "reqwest"))]
+fn timed_out() -> Reading {
+    let mut verdict = Verdict::BROKEN;
+    verdict.out_of_time = true;
+    (ErrorKind::Timeout, verdict)
+}
+
+/// The causes of `error`, itself first. `io::Error::source` would skip the error that it wraps.
+pub(crate) fn chain(error: Cause<'_>) -> impl Iterator<Item = Cause<'_>> {
+    iter::successors(Some(error), |error| match error.downcast_ref::<io::Error>() {
+        Some(io) => io.get_ref().map(|wrapped| wrapped as Cause<'_>),
+        None => (*error).source(),
+    })
+}
+
+/// Nothing was sent. The only question is whether trying again could help.
+fn connect(cause: Cause<'_>) -> Reading {
+    let permanent = chain(cause).any(|error| {
+        // rustls refuses a certificate as `InvalidData`; the TCP connector refuses a URL with no cause.
+        error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::InvalidData)
+            || error.is::<TcpConnectError>() && error.source().is_none()
+    });
+    if permanent { UNSENDABLE } else { UNREACHABLE }
+}
+
+fn connection(error: &hyper::Error, facts: HttpFacts) -> Reading {
+    if error.is_user() {
+        BODY_FAILED
+    } else if error.is_canceled() {
+        unless_bodyless(UNREACHABLE, facts)
+    } else {
+        error.source().and_then(|cause| cause.downcast_ref()).map_or(BROKEN, |h2| stream(h2, facts))
+    }
+}
+
+fn stream(error: &h2::Error, facts: HttpFacts) -> Reading {
+    let mut turned_away = UNREACHABLE;
+    turned_away.1.turned_away = true;
+    match (error.is_remote(), error.is_reset()) {
+        (true, true) if error.reason() == Some(h2::Reason::REFUSED_STREAM) => turned_away,
+        // h2 gives a remote GOAWAY only to the streams above its last id.
+        (true, false) if error.is_go_away() => unless_bodyless(turned_away, facts),
+        // hyper resets the stream itself when the request body fails.
+        (false, true) if !error.is_library() => BODY_FAILED,
+        _ => BROKEN,
+    }
+}
+
+/// A request waiting for an HTTP/2 stream slot can leave just before the connection fails, and still
+/// get one of these errors. Only its head can have left, which is all of a request with no body.
+fn unless_bodyless(proof: Reading, facts: HttpFacts) -> Reading {
+    if facts.bodyless { BROKEN } else { proof }
+}

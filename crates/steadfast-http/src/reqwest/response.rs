@@ -1,0 +1,112 @@
+//! reqwest's response as an [`HttpResponse`].
+
+use std::mem;
+use std::task::{Context, Poll};
+
+use http::Extensions;
+use reqwest::{Body, Response, ResponseBuilderExt};
+use steadfast_core::kit::{Moment, Span};
+use steadfast_core::protocol::{BodyLimits, LimitBody};
+use steadfast_core::{Error, Report};
+
+use crate::body::ResponseBody;
+use crate::facts::HttpFacts;
+use crate::grpc::report::Stamp;
+use crate::message::{Head, Held, HttpResponse, ResponseExt};
+use crate::trace::Marked;
+
+/// The response with its body in reach, and its URL kept for the way back.
+fn open(response: Response) -> http::Response<Body> {
+    let mut builder = http::Response::builder().url(response.url().clone());
+    let mut response = http::Response::from(response);
+    let url = builder.extensions_mut().map(mem::take).unwrap_or_default();
+    let others = mem::replace(response.extensions_mut(), url);
+    response.extensions_mut().extend(others);
+    response
+}
+
+fn head(response: &Response) -> Head<'_> {
+    Head { status: response.status(), headers: response.headers(), extensions: response.extensions() }
+}
+
+impl LimitBody<Response> for HttpFacts {
+    type Limited = Response;
+
+    fn limit_body(self, response: Response, limits: impl FnOnce() -> BodyLimits) -> Response {
+        let limits = limits();
+        let unlimited = limits.idle == Span::FOREVER && limits.end.at == Moment::NEVER;
+        if unlimited || response.content_length() == Some(0) {
+            return response;
+        }
+        self.limit_body(open(response), || limits).map(Body::wrap).into()
+    }
+}
+
+/// Opening a response costs allocations, so it waits until the body is wanted.
+#[derive(Debug)]
+pub enum HeldResponse {
+    Closed(Response),
+    Open(http::Response<ResponseBody<Body>>),
+}
+
+impl HttpResponse for Response {
+    type Held = HeldResponse;
+
+    fn hold(self, _: HttpFacts) -> HeldResponse {
+        HeldResponse::Closed(self)
+    }
+}
+
+impl Held for HeldResponse {
+    type Output = Response;
+
+    fn release(self) -> Response {
+        match self {
+            Self::Closed(response) => response,
+            Self::Open(response) => response.map(Body::wrap).into(),
+        }
+    }
+
+    fn head(&self) -> Head<'_> {
+        match self {
+            Self::Closed(response) => head(response),
+            Self::Open(response) => Head::of(response),
+        }
+    }
+
+    fn whole_body(&self) -> Option<&[u8]> {
+        match self {
+            Self::Closed(_) => None,
+            Self::Open(response) => response.whole_body(),
+        }
+    }
+
+    fn attach(&mut self, _: HttpFacts, report: Report) {
+        match self {
+            Self::Closed(response) => response.extensions_mut().insert(report),
+            Self::Open(response) => response.extensions_mut().insert(report),
+        };
+    }
+
+    fn poll_buffer(&mut self, limit: usize, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let mut response = match mem::replace(self, Self::Open(http::Response::default())) {
+            Self::Closed(response) => open(response).map(|body| ResponseBody::new(body, Stamp::NONE)),
+            Self::Open(response) => response,
+        };
+        let poll = response.poll_buffer(limit, cx);
+        *self = Self::Open(response);
+        poll
+    }
+}
+
+impl Marked for Response {
+    fn if_failed(&mut self) -> Option<&mut Extensions> {
+        (self.status().as_u16() >= 400).then(|| self.extensions_mut())
+    }
+}
+
+impl ResponseExt for Response {
+    fn report(&self) -> Report {
+        head(self).report(HttpFacts { opaque: true, ..HttpFacts::UNKNOWN })
+    }
+}
