@@ -1,0 +1,34 @@
+//! A time limit on every part of a call.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use steadfast_timeout::TimeoutLayer;
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+//! # let silent_server = tower::service_fn(|_| std::future::pending::<std::io::Result<http::Response<String>>>());
+//! let client = ServiceBuilder::new().layer(TimeoutLayer::new(Duration::from_secs(5))).service(silent_server);
+//!
+//! let error = client.oneshot(http::Request::new(String::new())).await.unwrap_err();
+//! assert!(error.is_ambiguous()); // it was sent, so it may have run
+//! # }
+//! ```
+//!
+//! Unlike tower's timeout, this one also covers the wait for readiness and gaps in the response body,
+//! shares its deadline with the layers inside it, and says whether the request was sent. See
+//! [`TimeoutLayer`] for the settings.
+#![forbid(unsafe_code)]
+
+mod future;
+mod layer;
+mod service;
+mod settings;
+
+pub use future::TimeoutFuture;
+pub use layer::TimeoutLayer;
+pub use service::Timeout;
+#[doc(hidden)]
+pub use settings::TimeoutSettings;
+pub use steadfast_core::{DEFAULT_TIMEOUT, Error, ErrorKind, Limit, Phase, Plain, TimedOut, deadline};
+pub use steadfast_http::{Http, RequestTimeout, TimedBody};

@@ -1,0 +1,29 @@
+//! A timeout layer's plain-data settings.
+
+use steadfast_core::Limit;
+use steadfast_core::kit::{Linger, Span};
+
+/// Everything about a timeout layer that a config can set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeoutSettings {
+    /// The limit on readiness and the response head. `Span::FOREVER` is none.
+    pub limit: Span,
+    /// What errors call it.
+    pub name: Limit,
+    /// Nobody chose this limit, so it gives way: to upload progress, to the request's own limit and,
+    /// for an attempt, to a request that can't be repeated.
+    pub gentle: bool,
+    /// The limit on a gap in the body, where it is not `limit`.
+    pub idle: Option<Span>,
+    /// The limit on the whole body.
+    pub body: Span,
+}
+
+impl Linger for TimeoutSettings {}
+
+impl TimeoutSettings {
+    /// An explicit limit.
+    pub const fn new(limit: Span, name: Limit) -> Self {
+        Self { limit, name, gentle: false, idle: None, body: Span::FOREVER }
+    }
+}
