@@ -1,0 +1,44 @@
+//! A circuit breaker for each origin, and failover across endpoints.
+//!
+//! ```
+//! use steadfast_breaker::{CircuitBreakerLayer, ErrorKind};
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() {
+//! # let dead_server = tower::service_fn(|_| async { Err::<http::Response<String>, _>("reset") });
+//! # let request = || http::Request::new(String::new());
+//! let client = ServiceBuilder::new().layer(CircuitBreakerLayer::default()).service(dead_server);
+//!
+//! for _ in 0..20 {
+//!     client.clone().oneshot(request()).await.unwrap_err();
+//! }
+//! let error = client.oneshot(request()).await.unwrap_err();
+//! assert_eq!(error.kind(), ErrorKind::CircuitOpen);
+//! assert!(error.retry_after().is_some());
+//! # }
+//! ```
+//!
+//! See [`CircuitBreakerLayer`] for the settings, and [`Failover`] for several endpoints.
+#![forbid(unsafe_code)]
+
+mod circuit;
+mod failover;
+mod future;
+mod handle;
+mod layer;
+mod permit;
+mod rule;
+mod service;
+mod shared;
+mod window;
+
+pub use failover::{BaseUrl, Endpoint, Endpoints, Failover};
+pub use future::BreakerFuture;
+pub use handle::BreakerHandle;
+pub use layer::CircuitBreakerLayer;
+pub use rule::OpenRule;
+pub use service::CircuitBreaker;
+#[doc(hidden)]
+pub use shared::BreakerSettings;
+pub use steadfast_core::{BreakerState, Error, ErrorKind, InvalidSetting, Outcome, Plain};
+pub use steadfast_http::Http;

@@ -1,0 +1,83 @@
+//! The service.
+
+use std::task::{Context, Poll};
+
+use steadfast_core::kit::{Moment, Span, ambient};
+use steadfast_core::protocol::Classify;
+use steadfast_core::{BoxError, Error, Phase};
+use steadfast_http::Http;
+use tower::Service;
+
+use crate::future::{BreakerFuture, Unsent, is_hurried, send};
+use crate::layer::CircuitBreakerLayer;
+use crate::permit::Permit;
+
+/// The service that [`CircuitBreakerLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct CircuitBreaker<S, P = Http> {
+    pub(crate) inner: S,
+    pub(crate) layer: CircuitBreakerLayer<P>,
+    pub(crate) id: u32,
+}
+
+impl<S, P> CircuitBreaker<S, P> {
+    /// The service inside.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The service inside.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// The service inside.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
+impl<S, P, Req> Service<Req> for CircuitBreaker<S, P>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Classify<Req, S::Response>,
+{
+    type Response = P::Output;
+    type Error = Error;
+    type Future = BreakerFuture<S, P, Req, P::Target>;
+
+    /// An open breaker does not show here: which circuit applies depends on the request.
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(|error| Error::unready(error.into()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let CircuitBreakerLayer { shared, protocol } = &self.layer;
+        let facts = protocol.facts(&request);
+        let picked =
+            shared.live.as_ref().and_then(|live| protocol.with_route(&request, |route| live.pick(route)));
+        let mut permit = Permit::new(shared.clone(), picked, protocol.target(&request), self.id);
+        permit.hurried = is_hurried(protocol, &request, facts);
+        let unsent = if let Some(deadline) = ambient::expired() {
+            Unsent::Failed(Error::expired(deadline, Phase::Sending))
+        } else {
+            match permit.acquire() {
+                Ok(()) => {
+                    let future = send(&mut self.inner, request, &mut permit);
+                    return BreakerFuture::sent(future, permit, protocol.clone(), facts);
+                }
+                Err(blocked) if permit.settings().wait == Span::ZERO => {
+                    Unsent::Failed(permit.reject(blocked.until))
+                }
+                Err(_) => {
+                    Unsent::waiting(self.inner.clone(), request, Moment::now() + permit.settings().wait)
+                }
+            }
+        };
+        // A clone holds none of what `poll_ready` reserved, so this gives it back.
+        self.inner = self.inner.clone();
+        BreakerFuture::unsent(unsent, Some(permit), protocol.clone(), facts)
+    }
+}
