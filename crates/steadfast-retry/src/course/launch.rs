@@ -1,0 +1,153 @@
+//! Waiting for the next attempt's turn, and sending it.
+
+use std::task::{Context, Poll, ready};
+
+use steadfast_core::kit::{Moment, Span, ambient};
+use steadfast_core::protocol::{Resend, Resending, Saved, Verdict};
+use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp, Phase};
+use tower::Service;
+
+use super::decide::hedge_grounds;
+use super::{Course, Leg, Next, Stage};
+use crate::call::Call;
+use crate::control::{Limits, Pass};
+
+/// How long a retry waits for an earlier attempt to let go of a body that can't be interrupted.
+const RELEASE_TIME: Span = Span::millis(1000);
+
+fn not_replayable() -> Error {
+    let mut error = Error::new(ErrorKind::RequestBody, Verdict::UNSENDABLE, None);
+    error.report_mut().gave_up = Some(GaveUp::NotReplayable);
+    error
+}
+
+impl<F, H, Req> Course<F, H, Req> {
+    /// Ready once the next attempt has gone, or with the error that ends the call.
+    pub(super) fn poll_launch<S, P>(
+        &mut self,
+        call: &mut Call<S, P, Req>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>>
+    where
+        S: Service<Req, Future = F, Error: Into<BoxError>> + Clone,
+        P: Resend<Req>,
+    {
+        let Some(next) = self.next else { return Poll::Pending };
+        let (request, passes) = if next.hedge {
+            let Some(request) = ready!(self.poll_hedge(next, call, cx)) else {
+                self.next = None;
+                call.release_service();
+                return Poll::Pending;
+            };
+            (request, Vec::new())
+        } else {
+            ready!(self.poll_turn(next, call, cx))?
+        };
+        self.tally.launched += 1;
+        let stage = Stage::Sent(Box::pin(call.send(request, Moment::NEVER)));
+        self.legs.push(Leg { stage, number: self.tally.launched, passes });
+        self.schedule_hedge(call);
+        Poll::Ready(Ok(()))
+    }
+
+    fn restore<P: Resend<Req>>(&mut self, saved: &mut P::Saved) -> Option<Req> {
+        let resending = Resending { previous_attempts: self.counted(), key_bound: self.tally.key_bound };
+        self.unsent.take().or_else(|| saved.restore(resending))
+    }
+
+    /// Ready with a hedge's request, or `None` if it must be skipped.
+    fn poll_hedge<S, P>(
+        &mut self,
+        next: Next,
+        call: &mut Call<S, P, Req>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Req>>
+    where
+        S: Service<Req> + Clone,
+        P: Resend<Req>,
+    {
+        let now = Moment::now();
+        if now < next.at {
+            self.alarm.wake_at(next.at, cx);
+            return Poll::Pending;
+        }
+        let ready = call.saved.is_replayable() && ready!(call.service.poll_ready(cx)).is_ok();
+        let affordable = || match (&call.settings().hedging, call.planned) {
+            (Some(hedging), false) => call.shared().state.hedges.withdraw(call.key(), &hedging.budget, now),
+            _ => call.saved.throttle().is_some() || call.spend(now),
+        };
+        let allowed =
+            ready && call.is_clear() && ambient::expired().is_none() && call.is_unthrottled() && affordable();
+        let Some(grounds) = hedge_grounds(call).filter(|_| allowed) else { return Poll::Ready(None) };
+        self.bind(grounds, &mut call.trip);
+        call.trip.moving = false;
+        self.tally.hedges += 1;
+        Poll::Ready(
+            self.restore::<P>(&mut call.saved)
+                .inspect(|_| call.emit(EventKind::hedge(self.tally.launched + 1))),
+        )
+    }
+
+    /// Ready with the request once its delay is over, its scopes let it go, and the service is ready.
+    fn poll_turn<S, P>(
+        &mut self,
+        next: Next,
+        call: &mut Call<S, P, Req>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(Req, Vec<Pass>), Error>>
+    where
+        S: Service<Req, Error: Into<BoxError>> + Clone,
+        P: Resend<Req>,
+    {
+        let scopes = call.shared().scopes.clone();
+        self.changes.follow(&scopes.changed, cx);
+        loop {
+            let now = Moment::now();
+            let deadline = ambient::current().started(now);
+            if now >= deadline.at {
+                return Poll::Ready(Err(Error::expired(deadline, Phase::Sending)));
+            }
+            let held_until =
+                scopes.held_until(|| call.address(), now).map_err(|kind| Error::rejected(kind, None))?;
+            if held_until > now && self.admission.is_through() {
+                // A pause began while it was getting ready. It queues again, holding nothing.
+                self.admission.restart();
+                call.release_service();
+            }
+            if now < next.queue_at {
+                self.alarm.wake_at(next.queue_at, cx);
+                return Poll::Pending;
+            }
+            let patience = self.waiting_since.unwrap_or(now) + (call.settings().max_hint - self.tally.waited);
+            let limits = Limits { deadline: deadline.at, patience };
+            if self.admission.poll(&scopes, || call.address(), now, limits, &mut self.alarm, cx)?.is_pending()
+            {
+                self.waiting_since.get_or_insert(now);
+                return Poll::Pending;
+            }
+            if now < next.at {
+                self.alarm.wake_at(next.at, cx);
+                return Poll::Pending;
+            }
+            if let Some(since) = self.waiting_since.take() {
+                self.tally.waited = self.tally.waited + (now - since);
+            }
+            // The connection that is being drained may be the only one that this retry can have.
+            if self.draining.is_some() && !call.trip.moving {
+                return Poll::Pending;
+            }
+            if self.unsent.is_none() && call.saved.poll_released(cx).is_pending() {
+                if now >= next.at + RELEASE_TIME {
+                    return Poll::Ready(Err(not_replayable()));
+                }
+                self.alarm.wake_at(next.at + RELEASE_TIME, cx);
+                return Poll::Pending;
+            }
+            ready!(call.service.poll_ready(cx)).map_err(|error| Error::unready(error.into()))?;
+            if scopes.held_until(|| call.address(), now).is_ok_and(|until| until <= now) {
+                let request = self.restore::<P>(&mut call.saved).ok_or_else(not_replayable)?;
+                return Poll::Ready(Ok((request, self.admission.finish())));
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The response future. A first attempt that succeeds ends here; anything else takes a [`Course`].
+
+use std::fmt;
+use std::future::Future;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use steadfast_core::kit::{Alarm, Deadline, Moment, ambient};
+use steadfast_core::protocol::{Classify, Delivery, Facts, Resend, Saved};
+use steadfast_core::{BoxError, Error, EventKind, Phase};
+use tower::Service;
+
+use crate::call::Call;
+use crate::course::{Course, CourseOf};
+
+pin_project! {
+    /// The response future of [`Retry`](crate::Retry).
+    #[must_use = "futures do nothing unless polled"]
+    pub struct RetryFuture<S, P, Req>
+    where
+        S: Service<Req>,
+        P: Resend<Req>,
+        P: Classify<Req, S::Response>,
+    {
+        #[pin]
+        first: Option<S::Future>,
+        call: Call<S, P, Req>,
+        course: Option<Box<CourseOf<S, P, Req>>>,
+        // The request's own limit on the whole call.
+        deadline: Option<Box<Deadline>>,
+        alarm: Alarm,
+    }
+}
+
+impl<S, P, Req> RetryFuture<S, P, Req>
+where
+    S: Service<Req>,
+    P: Resend<Req> + Classify<Req, S::Response>,
+{
+    #[inline]
+    pub(crate) fn new(
+        first: Option<S::Future>,
+        call: Call<S, P, Req>,
+        course: Option<Box<CourseOf<S, P, Req>>>,
+        deadline: Option<Box<Deadline>>,
+    ) -> Self {
+        Self { first, call, course, deadline, alarm: Alarm::default() }
+    }
+}
+
+/// Moves the call on, leaving the deadline to the caller.
+#[inline]
+fn advance<S, P, Req>(
+    mut first: Pin<&mut Option<S::Future>>,
+    call: &mut Call<S, P, Req>,
+    course: &mut Option<Box<CourseOf<S, P, Req>>>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<P::Output, Error>>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, S::Response>,
+{
+    if let Some(course) = course {
+        return course.poll(call, first, cx);
+    }
+    call.hint_attempt_limit();
+    let result = match ready!(first.as_mut().as_pin_mut().expect("polled after completion").poll(cx)) {
+        Ok(response) => {
+            let held = P::hold(call.facts, response);
+            let verdict = P::verdict(call.facts, &held);
+            let unwatched = !call.protocol.has_classifier() && call.saved.throttle().is_none();
+            if verdict.delivery == Delivery::Succeeded && unwatched && call.settings().buffer_limit == 0 {
+                call.earn();
+                call.emit_attempt(1, &verdict, None);
+                return Poll::Ready(Ok(P::release(held)));
+            }
+            Ok(held)
+        }
+        Err(error) => Err(call.facts.error(error)),
+    };
+    first.set(None);
+    Course::after_first(result, call, course, first, cx)
+}
+
+impl<S, P, Req> Future for RetryFuture<S, P, Req>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, S::Response>,
+{
+    type Output = Result<P::Output, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let mut step = |cx: &mut Context<'_>| advance(this.first.as_mut(), this.call, this.course, cx);
+        let ended = match this.deadline.as_deref_mut() {
+            None => match step(cx) {
+                Poll::Ready(result) => Ok(result),
+                Poll::Pending => Err(ready!(ambient::poll_expired(this.alarm, cx))),
+            },
+            Some(own) => {
+                let announced: Moment = own.at;
+                ready!(ambient::within(own, announced, this.alarm, cx, step))
+            }
+        };
+        let mut result = ended.unwrap_or_else(|deadline| {
+            let course = this.course.get_or_insert_with(|| Box::new(Course::under_way()));
+            let phase = if course.is_in_flight() { Phase::Response } else { Phase::Sending };
+            course.cut_short(Error::expired(deadline, phase), this.call)
+        });
+        if let (Err(error), Some(own)) = (&mut result, this.deadline)
+            && let Some(timed_out) = error.claim_timeout(own)
+        {
+            this.call.emit(EventKind::Timeout(timed_out));
+        }
+        if this.course.take().is_some() {
+            this.first.set(None);
+            this.call.release_service();
+        }
+        this.call.standing.leave();
+        Poll::Ready(result)
+    }
+}
+
+impl<S, P, Req> fmt::Debug for RetryFuture<S, P, Req>
+where
+    S: Service<Req>,
+    P: Resend<Req> + Classify<Req, S::Response>,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RetryFuture").finish_non_exhaustive()
+    }
+}

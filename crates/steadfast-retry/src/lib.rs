@@ -1,0 +1,49 @@
+//! Retries and hedging that never send an unsafe request twice.
+//!
+//! ```
+//! use steadfast_retry::{GaveUp, ResponseExt, RetryLayer};
+//! use tower::{ServiceBuilder, ServiceExt};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let always_503 = tower::service_fn(|_| async { http::Response::builder().status(503).body(String::new()) });
+//! let client = ServiceBuilder::new().layer(RetryLayer::default()).service(always_503);
+//!
+//! let get = client.clone().oneshot(http::Request::get("/").body(String::new())?).await?;
+//! assert_eq!(get.report().attempts, 4);
+//!
+//! let post = client.oneshot(http::Request::post("/").body(String::new())?).await?;
+//! assert_eq!(post.report().gave_up, Some(GaveUp::NotRepeatable));
+//! assert!(post.report().ambiguous);
+//! # Ok(()) }
+//! ```
+//!
+//! Unlike tower's retry, this one comes with its policy: it knows which requests are safe to repeat,
+//! replays streamed bodies, waits as long as the server asks, and keeps to a budget. See
+//! [`RetryLayer`] for the settings, [`Control`] for pausing and stopping by hand, and [`HedgeLayer`].
+#![forbid(unsafe_code)]
+
+mod budget;
+mod call;
+mod control;
+mod course;
+mod future;
+mod gate;
+mod hedge;
+mod layer;
+mod policy;
+mod service;
+mod shared;
+
+pub use budget::RetryBudget;
+pub use control::{Control, ScopeStatus};
+pub use future::RetryFuture;
+pub use hedge::{HedgeDelay, HedgeLayer, Hedging};
+pub use layer::RetryLayer;
+pub use policy::{Jitter, RetryPolicy};
+pub use service::Retry;
+#[doc(hidden)]
+pub use shared::RetrySettings;
+pub use steadfast_core::{
+    Error, ErrorKind, GaveUp, IntoOutcome, InvalidSetting, Outcome, OutcomeKind, Plain, Report, Scope, Tag,
+};
+pub use steadfast_http::{Http, Repeatable, Replay, ResponseExt};

@@ -1,0 +1,102 @@
+//! The service, which sends each call's first attempt.
+
+use std::mem;
+use std::task::{Context, Poll};
+
+use steadfast_core::kit::{Itinerary, Lease, Moment, Span, ambient};
+use steadfast_core::protocol::{Classify, Resend, Saved};
+use steadfast_core::{BoxError, Error};
+use steadfast_http::Http;
+use tower::Service;
+
+use crate::call::{Call, Standing};
+use crate::course::Course;
+use crate::future::RetryFuture;
+use crate::shared::Shared;
+
+/// The service that [`RetryLayer`](crate::RetryLayer) and [`HedgeLayer`](crate::HedgeLayer) make.
+#[derive(Clone, Debug)]
+pub struct Retry<S, P = Http> {
+    pub(crate) inner: S,
+    pub(crate) shared: Lease<Shared>,
+    pub(crate) protocol: P,
+    pub(crate) id: u32,
+}
+
+impl<S, P> Retry<S, P> {
+    /// The service inside.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// The service inside.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// The service inside.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+
+    #[doc(hidden)]
+    pub fn get_protocol(&self) -> &P {
+        &self.protocol
+    }
+}
+
+impl<S, P, Req> Service<Req> for Retry<S, P>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, S::Response>,
+{
+    type Response = P::Output;
+    type Error = Error;
+    type Future = RetryFuture<S, P, Req>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(|error| Error::unready(error.into()))
+    }
+
+    #[inline]
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let protocol = &self.protocol;
+        let picked = self
+            .shared
+            .live
+            .as_ref()
+            .and_then(|live| protocol.with_route(&request, |route| live.pick(route)));
+        let standing = Standing::enter(self.shared.clone(), picked, self.id);
+        let settings = standing.settings();
+        let mut options = settings.save;
+        options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
+        let mut facts = protocol.facts(&request);
+        let limit = protocol.time_limit(&request, facts);
+        let deadline = limit.map(|limit| Box::new(limit.deadline(Span::FOREVER).started(Moment::now())));
+        let saved = protocol.save(&mut request, &mut facts, &options);
+        let outer = Itinerary::current();
+        let planned = saved.plan().is_some() && !outer.is_some_and(|outer| outer.planned);
+        let trip = Itinerary { planned: saved.plan().is_some(), ..outer.unwrap_or_default() };
+        // The instance that was readied goes with the call, and takes what it reserved along.
+        let spare = self.inner.clone();
+        let service = mem::replace(&mut self.inner, spare);
+        let mut call = Call { service, protocol: protocol.clone(), facts, saved, standing, trip, planned };
+
+        let in_time = ambient::expired().is_none() && limit.is_none_or(|limit| limit.span > Span::ZERO);
+        let (first, course) = if in_time && call.is_clear() {
+            let first = call.send(request, deadline.as_ref().map_or(Moment::NEVER, |deadline| deadline.at));
+            (
+                Some(first),
+                (planned || call.settings().hedging.is_some()).then(|| Course::hedged(&call)).flatten(),
+            )
+        } else {
+            call.release_service();
+            (None, Some(Course::held_back(request)))
+        };
+        if outer.is_some() {
+            call.trip_for_outer_layer().publish();
+        }
+        RetryFuture::new(first, call, course, deadline)
+    }
+}
