@@ -1,0 +1,279 @@
+//! The timeout and the breaker in front of a server's handlers.
+
+use std::fmt;
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body::Body;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use pin_project_lite::pin_project;
+use steadfast_breaker::{BreakerHandle, CircuitBreaker, CircuitBreakerLayer};
+use steadfast_core::{BoxError, Error, ErrorKind, Event, Limit};
+use steadfast_http::{Forwarded, Http, grpc};
+use steadfast_timeout::{Timeout, TimeoutLayer};
+use tower::{Layer, Service};
+
+type Responder = dyn Fn(&Error) -> Option<Response<Bytes>> + Send + Sync;
+
+/// A timeout and a circuit breaker for an axum or tonic server. It never fails: it answers.
+///
+/// ```
+/// # #[cfg(feature = "axum")] {
+/// use std::time::Duration;
+/// use axum::{Router, routing::get};
+///
+/// let app: Router = Router::new()
+///     .route("/", get(|| async { "hello" }))
+///     .layer(steadfast::ServerLayer::new(Duration::from_secs(5)));
+/// # }
+/// ```
+///
+/// | what happened | HTTP | gRPC |
+/// |---|---|---|
+/// | the handler ran out of time | 504 | DEADLINE_EXCEEDED |
+/// | the route's breaker is open | 503 with `Retry-After` | UNAVAILABLE with pushback |
+/// | the inner service failed | 500 | UNAVAILABLE |
+///
+/// A timeout is never 408, which clients take to mean that the request did not run.
+///
+/// There is one breaker for each matched route or gRPC method. The handler's deadline, this layer's
+/// or a shorter inbound `grpc-timeout`, also bounds every steadfast client call that it makes; see
+/// [`deadline`](crate::deadline).
+#[derive(Clone)]
+pub struct ServerLayer {
+    timeout: TimeoutLayer,
+    breaker: CircuitBreakerLayer,
+    responder: Option<Arc<Responder>>,
+}
+
+impl Default for ServerLayer {
+    /// Allows each handler [`DEFAULT_TIMEOUT`](crate::DEFAULT_TIMEOUT), behind the default breaker.
+    fn default() -> Self {
+        Self::from_parts(TimeoutLayer::default(), CircuitBreakerLayer::default())
+    }
+}
+
+impl From<TimeoutLayer> for ServerLayer {
+    /// The timeout alone.
+    fn from(timeout: TimeoutLayer) -> Self {
+        Self::from_parts(timeout, CircuitBreakerLayer::default().disabled())
+    }
+}
+
+impl From<CircuitBreakerLayer> for ServerLayer {
+    /// The breaker alone.
+    fn from(breaker: CircuitBreakerLayer) -> Self {
+        Self::from_parts(TimeoutLayer::new(Duration::MAX), breaker)
+    }
+}
+
+impl ServerLayer {
+    /// Allows each handler `limit`, behind the default breaker.
+    pub fn new(limit: Duration) -> Self {
+        Self::from_parts(TimeoutLayer::new(limit), CircuitBreakerLayer::default())
+    }
+
+    /// Uses a timeout and a breaker that you have set up.
+    pub fn from_parts(mut timeout: TimeoutLayer, breaker: CircuitBreakerLayer) -> Self {
+        timeout.configure(|settings| settings.name = Limit::Handler);
+        Self { timeout, breaker, responder: None }
+    }
+
+    /// Has a closure make the response for an error. Returning `None` keeps the default one.
+    #[must_use]
+    pub fn respond_with<B: Into<Bytes>>(
+        self,
+        responder: impl Fn(&Error) -> Option<Response<B>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { responder: Some(Arc::new(move |error| Some(responder(error)?.map(Into::into)))), ..self }
+    }
+
+    /// Calls `listener` with each event.
+    #[must_use]
+    pub fn on_event(self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        let listener = Arc::new(listener);
+        let copy = listener.clone();
+        let timeout = self.timeout.on_event(move |event| copy(event));
+        Self { timeout, breaker: self.breaker.on_event(move |event| listener(event)), ..self }
+    }
+
+    /// A handle to the breakers, which go by route template or by `package.Service/Method`.
+    pub fn breaker_handle(&self) -> BreakerHandle {
+        self.breaker.handle()
+    }
+}
+
+impl<S> Layer<S> for ServerLayer {
+    type Service = Server<S>;
+
+    /// axum calls this again for each route, and sometimes for each request, so it makes no state.
+    fn layer(&self, inner: S) -> Server<S> {
+        let guarded = self.breaker.around(self.breaker.get_protocol().clone().inbound(), inner);
+        let inner = self.timeout.around(Http::default().inbound(), guarded);
+        Server { inner, responder: self.responder.clone(), unready: None }
+    }
+}
+
+impl fmt::Debug for ServerLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = f.debug_struct("ServerLayer");
+        debug.field("timeout", &self.timeout).field("breaker", &self.breaker).finish_non_exhaustive()
+    }
+}
+
+/// A boxed response body, which [`ServerLayer`] can put its own answers and limits back into.
+#[diagnostic::on_unimplemented(
+    message = "`ServerLayer` can't answer with a `{Self}`",
+    note = "axum's and tonic's bodies need steadfast's cargo feature of that name; box any other as `UnsyncBoxBody<Bytes, BoxError>`"
+)]
+pub trait ServerBody: Body<Data = Bytes> + Default {
+    /// Boxes `body`.
+    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self;
+}
+
+impl ServerBody for UnsyncBoxBody<Bytes, BoxError> {
+    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
+        body.map_err(Into::into).boxed_unsync()
+    }
+}
+
+#[cfg(feature = "axum")]
+impl ServerBody for axum::body::Body {
+    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
+        Self::new(body)
+    }
+}
+
+#[cfg(feature = "tonic")]
+impl ServerBody for tonic::body::Body {
+    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
+        Self::new(body)
+    }
+}
+
+type Guarded<S> = Timeout<CircuitBreaker<S>>;
+
+/// The service that [`ServerLayer`] makes.
+#[derive(Clone)]
+pub struct Server<S> {
+    inner: Guarded<S>,
+    responder: Option<Arc<Responder>>,
+    /// The inner service is beyond use, so this answers every request.
+    unready: Option<Error>,
+}
+
+impl<S, ReqBody, B> Service<Request<ReqBody>> for Server<S>
+where
+    S: Service<Request<ReqBody>, Response = Response<B>, Error: Into<BoxError>> + Clone,
+    ReqBody: Body,
+    B: ServerBody<Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<B>;
+    /// Never made. It is the inner service's so that the layer can be optional.
+    type Error = S::Error;
+    type Future = ServerFuture<<Guarded<S> as Service<Request<ReqBody>>>::Future, B, S::Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        if self.unready.is_none() {
+            self.unready = ready!(self.inner.poll_ready(cx)).err();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
+        let grpc = grpc::is_grpc(request.headers());
+        if !request.method().is_idempotent()
+            && (request.headers().contains_key("idempotency-key") || !cfg!(feature = "axum"))
+        {
+            request.extensions_mut().insert(Forwarded);
+        }
+        let inner = self.unready.is_none().then(|| self.inner.call(request));
+        let (unready, responder) = (self.unready.clone(), self.responder.clone());
+        ServerFuture { inner, unready, responder, grpc, output: std::marker::PhantomData }
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Server<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("inner", &self.inner).finish_non_exhaustive()
+    }
+}
+
+pin_project! {
+    /// The response future of [`Server`].
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ServerFuture<F, B, E> {
+        #[pin]
+        inner: Option<F>,
+        unready: Option<Error>,
+        responder: Option<Arc<Responder>>,
+        grpc: bool,
+        output: std::marker::PhantomData<fn() -> (B, E)>,
+    }
+}
+
+impl<F, Limited, B, E> Future for ServerFuture<F, B, E>
+where
+    F: Future<Output = Result<Response<Limited>, Error>>,
+    Limited: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    B: ServerBody,
+{
+    type Output = Result<Response<B>, E>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let result = match this.inner.as_pin_mut() {
+            Some(inner) => ready!(inner.poll(cx)),
+            None => Err(this.unready.take().expect("polled after completion")),
+        };
+        Poll::Ready(Ok(match result {
+            Ok(response) => {
+                response.map(|body| if body.is_end_stream() { B::default() } else { B::erase(body) })
+            }
+            Err(error) => {
+                let custom = this.responder.as_ref().and_then(|respond| respond(&error));
+                custom.unwrap_or_else(|| answer(&error, *this.grpc)).map(|body| B::erase(Full::new(body)))
+            }
+        }))
+    }
+}
+
+impl<F, B, E> fmt::Debug for ServerFuture<F, B, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerFuture").finish_non_exhaustive()
+    }
+}
+
+/// The default response, which tells a stranger nothing of the cause.
+fn answer(error: &Error, grpc: bool) -> Response<Bytes> {
+    let (status, code, text) = match error.kind() {
+        ErrorKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, 4, "the request timed out"),
+        ErrorKind::CircuitOpen => (StatusCode::SERVICE_UNAVAILABLE, 14, "temporarily unavailable"),
+        _ => (StatusCode::INTERNAL_SERVER_ERROR, 14, "the service failed"),
+    };
+    let wait = error.retry_after().filter(|_| error.kind() == ErrorKind::CircuitOpen);
+    let millis = wait.map(|wait| wait.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as u32);
+    let mut response = Response::new(Bytes::new());
+    let headers = response.headers_mut();
+    if grpc {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert("grpc-status", code.into());
+        headers.insert("grpc-message", HeaderValue::from_static(text));
+        millis.map(|millis| headers.insert("grpc-retry-pushback-ms", millis.into()));
+    } else {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+        if error.kind() == ErrorKind::CircuitOpen {
+            // A breaker that is held open by hand has no end to tell of.
+            headers.insert(RETRY_AFTER, millis.map_or(5, |millis| millis.div_ceil(1000)).into());
+        }
+        (*response.status_mut(), *response.body_mut()) = (status, text.into());
+    }
+    response
+}
