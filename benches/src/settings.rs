@@ -6,7 +6,7 @@ use std::time::Duration;
 pub const MAX_RETRIES: u32 = 3;
 
 /// Time limits and backoff.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// The limit of a lone timeout, or of the outer one in a stack.
     pub call_limit: Duration,

@@ -17,7 +17,6 @@
 
 mod contender;
 mod measure;
-#[cfg(feature = "ours")]
 mod ours;
 mod peers;
 mod report;
@@ -38,7 +37,6 @@ fn shapes() -> impl Iterator<Item = Shape> {
 
 fn contenders() -> Vec<Contender> {
     let mut contenders = peers::contenders();
-    #[cfg(feature = "ours")]
     contenders.extend(ours::contenders());
     // Rivals run back to back, so that a drifting machine treats them alike.
     contenders.sort_by_key(|contender| contender.work);

@@ -6,7 +6,6 @@ use steadfast_benches::settings::{MAX_RETRIES, Settings};
 use tower::{Layer, ServiceBuilder};
 
 use crate::contender::{Contender, Work};
-use crate::verify::Check;
 
 /// With [`Settings::DEFAULT`], this is `RetryLayer::default()`.
 fn retry(settings: &Settings) -> RetryLayer {
@@ -14,10 +13,13 @@ fn retry(settings: &Settings) -> RetryLayer {
     RetryLayer::new(RetryPolicy { max_retries: MAX_RETRIES, base_delay, max_delay })
 }
 
-/// `ResilienceLayer::default()` ignores the short limits of the timeout checks.
-fn with_default_limits(mut contender: Contender) -> Contender {
-    contender.checks.retain(|check| !matches!(check, Check::TimesOutCall | Check::TimesOutAttempt));
-    contender
+/// With [`Settings::DEFAULT`], this is `ResilienceLayer::default()`, whose limits are gentle.
+fn resilience(settings: &Settings) -> ResilienceLayer {
+    let layer = ResilienceLayer::default().retry(|_| retry(settings));
+    if *settings == Settings::DEFAULT {
+        return layer;
+    }
+    layer.timeout(settings.call_limit).attempt_timeout(settings.attempt_limit)
 }
 
 /// The rows that both kinds of request have. A macro, because the protocol changes each layer's type.
@@ -43,9 +45,9 @@ macro_rules! retrying_contenders {
                     .layer(TimeoutLayer::new(settings.attempt_limit)$(.protocol($protocol))?)
                     .service(backend)
             }),
-            with_default_limits(Contender::new::<$exchange, _>(Work::All, "steadfast", |backend, _| {
-                ResilienceLayer::default()$(.protocol($protocol))?.layer(backend)
-            })),
+            Contender::new::<$exchange, _>(Work::All, "steadfast", |backend, settings| {
+                resilience(settings)$(.protocol($protocol))?.layer(backend)
+            }),
         ]
     };
 }
