@@ -4,9 +4,10 @@ use std::io::{Error, ErrorKind};
 
 use tower::BoxError;
 
-/// The request was refused before any of it was sent.
+/// The request was refused before any of it was sent. A bare `io::Error` would not prove that to the layers.
 pub(crate) fn not_sent() -> BoxError {
-    Error::new(ErrorKind::ConnectionRefused, "injected fault: refused before sending").into()
+    let cause = Error::new(ErrorKind::ConnectionRefused, "injected fault: refused before sending");
+    steadfast_core::Error::not_sent(cause).into()
 }
 
 /// The request went out and no response came back.

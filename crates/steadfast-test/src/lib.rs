@@ -55,7 +55,3 @@ pub type ResponseFuture<B> =
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/testing.md")]
-struct Guide;

@@ -23,7 +23,8 @@ use crate::{
 /// | [`lost`](crate::Reply::lost), [`hang_up`](crate::Reply::hang_up), [`reset`](crate::Reply::reset) | `ConnectionReset` |
 /// | [`break_body`](crate::Reply::break_body) | `UnexpectedEof`, from the response body |
 ///
-/// These are boxed [`std::io::Error`]s. If the request's own body fails, its error is returned as it is.
+/// These are boxed [`std::io::Error`]s. A refusal is wrapped in [`steadfast_core::Error::not_sent`], which
+/// the layers take as proof. If the request's own body fails, its error is returned as it is.
 ///
 /// ```
 /// use std::time::Duration;

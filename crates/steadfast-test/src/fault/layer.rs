@@ -103,7 +103,8 @@ impl FaultBuilder {
         Self { latency: (probability, delay), ..self }
     }
 
-    /// Fails as if the connection was refused, without calling the service.
+    /// Fails as if the connection was refused, without calling the service. The error is a
+    /// [`steadfast_core::Error::not_sent`], which the layers take as proof.
     pub fn not_sent(self, probability: f64) -> Self {
         Self { not_sent: probability, ..self }
     }

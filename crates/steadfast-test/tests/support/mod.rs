@@ -58,6 +58,13 @@ pub(crate) fn h2_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a h2::E
     std::iter::successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref())
 }
 
+/// Also checks that a refusal proves that the request was not sent.
 pub(crate) fn io_kind(error: BoxError) -> std::io::ErrorKind {
-    error.downcast::<std::io::Error>().unwrap().kind()
+    let Some(proof) = error.downcast_ref::<steadfast_core::Error>() else {
+        let kind = error.downcast::<std::io::Error>().unwrap().kind();
+        assert_ne!(kind, std::io::ErrorKind::ConnectionRefused, "a refusal must come as proof");
+        return kind;
+    };
+    assert!(!proof.is_ambiguous());
+    proof.find_cause::<std::io::Error>().unwrap().kind()
 }
