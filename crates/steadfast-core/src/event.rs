@@ -11,6 +11,7 @@ use crate::origin::Origin;
 use crate::outcome::Scope;
 use crate::report::Report;
 use crate::sync::Lock;
+use crate::telemetry;
 use crate::verdict::Code;
 
 /// The state of one circuit breaker.
@@ -174,16 +175,19 @@ impl Events {
     /// Whether anyone could hear an event. A healthy call asks before building one.
     #[inline]
     pub fn is_heard(&self) -> bool {
-        self.has_listeners()
+        self.has_listeners() || telemetry::wants_attempts()
     }
 
     /// Tells everyone. The caller must hold no lock, since listeners may use the handles.
     pub fn emit(&self, origin: Option<Origin<'_>>, kind: EventKind<'_>) {
         let event = Event { kind, origin };
-        for listener in self.0.iter().flat_map(|listeners| listeners.iter()) {
-            // A faulty listener must not cost the caller the result of a request that ran.
+        // A faulty listener must not cost the caller the result of a request that ran.
+        let tell = |listener: &dyn Fn(&Event<'_>)| {
             let _reported_by_the_panic_hook = catch_unwind(AssertUnwindSafe(|| listener(&event)));
-        }
+        };
+        // These go first, so that what a listener does with a handle is logged after its cause.
+        telemetry::SINKS.iter().for_each(|sink| tell(sink));
+        self.0.iter().flat_map(|listeners| listeners.iter()).for_each(|listener| tell(&**listener));
     }
 }
 

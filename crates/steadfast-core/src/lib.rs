@@ -24,6 +24,7 @@ mod selector;
 mod setting;
 mod sync;
 mod table;
+mod telemetry;
 mod verdict;
 
 pub use error::{BoxError, Error, ErrorKind};
