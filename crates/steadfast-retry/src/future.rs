@@ -12,7 +12,7 @@ use steadfast_core::{BoxError, Error, EventKind, Phase};
 use tower::Service;
 
 use crate::call::Call;
-use crate::course::{Course, CourseOf};
+use crate::course::Course;
 
 pin_project! {
     /// The response future of [`Retry`](crate::Retry).
@@ -26,7 +26,7 @@ pin_project! {
         #[pin]
         first: Option<S::Future>,
         call: Call<S, P, Req>,
-        course: Option<Box<CourseOf<S, P, Req>>>,
+        course: Option<Box<Course<S, P, Req>>>,
         // The request's own limit on the whole call.
         deadline: Option<Box<Deadline>>,
         alarm: Alarm,
@@ -42,7 +42,7 @@ where
     pub(crate) fn new(
         first: Option<S::Future>,
         call: Call<S, P, Req>,
-        course: Option<Box<CourseOf<S, P, Req>>>,
+        course: Option<Box<Course<S, P, Req>>>,
         deadline: Option<Box<Deadline>>,
     ) -> Self {
         Self { first, call, course, deadline, alarm: Alarm::default() }
@@ -54,7 +54,7 @@ where
 fn advance<S, P, Req>(
     mut first: Pin<&mut Option<S::Future>>,
     call: &mut Call<S, P, Req>,
-    course: &mut Option<Box<CourseOf<S, P, Req>>>,
+    course: &mut Option<Box<Course<S, P, Req>>>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<P::Output, Error>>
 where

@@ -114,9 +114,13 @@ impl<S, P> Failover<S, P> {
         let permit = |at: usize| {
             Permit::new(self.breakers.shared.clone(), settings(&endpoints[at]), endpoints[at].name.clone(), 0)
         };
-        let start =
-            self.turn.as_ref().map_or(0, |turn| turn.fetch_add(1, Ordering::Relaxed) % endpoints.len());
         let Itinerary { bound_to, tried, moving, .. } = *trip;
+        // Only a call's first attempt uses up turns, or retries would skew where calls begin.
+        let take_turns = |count| {
+            let count = if tried == 0 { count } else { 0 };
+            self.turn.as_ref().map_or(0, |turn| turn.fetch_add(count, Ordering::Relaxed) % endpoints.len())
+        };
+        let start = take_turns(1);
         let order = (start..endpoints.len())
             .chain(0..start)
             .filter(|&at| bound_to == 0 || endpoints[at].id == bound_to);
@@ -131,7 +135,11 @@ impl<S, P> Failover<S, P> {
                     .or(Some((blocked.until, candidate)));
                 continue;
             }
-            if trip.endpoint != endpoints[at].id && (trip.endpoint != 0 || at != start) {
+            if at != start {
+                // Otherwise the endpoint after an open one would get its share as well.
+                take_turns((at + endpoints.len() - start) % endpoints.len());
+            }
+            if tried & !(1 << at) != 0 || tried == 0 && at != start {
                 self.breakers.shared.events.emit(Some(candidate.origin()), EventKind::Failover);
             }
             trip.wrapped |= is_tried(&at);

@@ -23,7 +23,7 @@ pub(crate) struct Limits {
 pub(crate) struct Pass {
     scopes: Arc<Scopes>,
     key: Key,
-    round: u32,
+    round: Moment,
     well: Option<bool>,
 }
 

@@ -21,8 +21,8 @@ const KNOWN_GROWTH: usize = 8;
 pub(super) enum Turn {
     /// Nothing here concerns it.
     Free,
-    /// It is released, in this round.
-    Released(u32),
+    /// It is released from the pause that ended at this moment.
+    Released(Moment),
     /// It is queued, and should ask again at `wake` if it is not woken before.
     Queued { wake: Moment },
 }
@@ -58,7 +58,6 @@ pub(super) struct Hold {
     /// Given their turn, and not yet back to take it.
     called: BTreeSet<u64>,
     release: Release,
-    round: u32,
     /// When the release next moves by itself. `Moment::PAST` once it is over.
     next_tick: Moment,
 }
@@ -74,7 +73,6 @@ impl Hold {
             queue: BTreeMap::new(),
             called: BTreeSet::new(),
             release: Release::default(),
-            round: 0,
             next_tick: Moment::PAST,
         }
     }
@@ -102,9 +100,6 @@ impl Hold {
         // since every reply still in flight brings one.
         if until > self.until.max(now) + TICK {
             wake.extend(self.queue.values().cloned());
-        }
-        if now >= self.until {
-            self.round = self.round.wrapping_add(1);
         }
         self.until = self.until.max(until);
         self.next_tick = self.until;
@@ -143,7 +138,7 @@ impl Hold {
         if self.called.remove(&ticket) {
             self.release.out += 1;
             self.release.accepted += 1;
-            return Turn::Released(self.round);
+            return Turn::Released(self.until);
         }
         Turn::Queued { wake: self.next_tick }
     }
@@ -155,14 +150,14 @@ impl Hold {
         self.call_more(now, wake);
     }
 
-    /// A call released in `round` has ended: well, throttled, or (`None`) with nothing learnt.
-    pub(super) fn answer(&mut self, round: u32, well: Option<bool>, now: Moment, wake: &mut Vec<Waker>) {
+    /// A call released from the pause that ended at `round` has ended: well, throttled, or (`None`) with nothing learnt.
+    pub(super) fn answer(&mut self, round: Moment, well: Option<bool>, now: Moment, wake: &mut Vec<Waker>) {
         let release = &mut self.release;
         // Replies that arrive during the next pause still tell how much the server accepted.
-        if well != Some(true) && (round == self.round || !release.begun) {
+        if well != Some(true) && (round == self.until || !release.begun) {
             release.accepted = release.accepted.saturating_sub(1);
         }
-        if round != self.round || self.next_tick == Moment::PAST {
+        if round != self.until || self.next_tick == Moment::PAST {
             return;
         }
         release.out = release.out.saturating_sub(1);

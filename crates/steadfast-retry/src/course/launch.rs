@@ -2,13 +2,11 @@
 
 use std::task::{Context, Poll, ready};
 
-use steadfast_core::kit::{Moment, Span, ambient};
-use steadfast_core::protocol::{Resend, Resending, Saved, Verdict};
-use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp, Phase};
-use tower::Service;
+use steadfast_core::kit::{Alternative, Moment, Span, ambient};
+use steadfast_core::protocol::{Resending, Saved, Verdict};
+use steadfast_core::{Error, ErrorKind, GaveUp, Phase};
 
-use super::decide::hedge_grounds;
-use super::{Course, Leg, Next, Stage};
+use super::{Course, Drives, Inner, Leg, Next, Stage};
 use crate::call::Call;
 use crate::control::{Limits, Pass};
 
@@ -21,17 +19,13 @@ fn not_replayable() -> Error {
     error
 }
 
-impl<F, H, Req> Course<F, H, Req> {
+impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     /// Ready once the next attempt has gone, or with the error that ends the call.
-    pub(super) fn poll_launch<S, P>(
+    pub(super) fn poll_launch(
         &mut self,
         call: &mut Call<S, P, Req>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), Error>>
-    where
-        S: Service<Req, Future = F, Error: Into<BoxError>> + Clone,
-        P: Resend<Req>,
-    {
+    ) -> Poll<Result<(), Error>> {
         let Some(next) = self.next else { return Poll::Pending };
         let (request, passes) = if next.hedge {
             let Some(request) = ready!(self.poll_hedge(next, call, cx)) else {
@@ -44,61 +38,27 @@ impl<F, H, Req> Course<F, H, Req> {
             ready!(self.poll_turn(next, call, cx))?
         };
         self.tally.launched += 1;
+        // If this attempt reaches a failover service out of our sight, where the last one went must
+        // not be taken for where this one did.
+        (call.trip.endpoint, call.trip.alternative) = (0, Alternative::None);
         let stage = Stage::Sent(Box::pin(call.send(request, Moment::NEVER)));
         self.legs.push(Leg { stage, number: self.tally.launched, passes });
         self.schedule_hedge(call);
         Poll::Ready(Ok(()))
     }
 
-    fn restore<P: Resend<Req>>(&mut self, saved: &mut P::Saved) -> Option<Req> {
+    pub(super) fn restore(&mut self, saved: &mut P::Saved) -> Option<Req> {
         let resending = Resending { previous_attempts: self.counted(), key_bound: self.tally.key_bound };
         self.unsent.take().or_else(|| saved.restore(resending))
     }
 
-    /// Ready with a hedge's request, or `None` if it must be skipped.
-    fn poll_hedge<S, P>(
-        &mut self,
-        next: Next,
-        call: &mut Call<S, P, Req>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Req>>
-    where
-        S: Service<Req> + Clone,
-        P: Resend<Req>,
-    {
-        let now = Moment::now();
-        if now < next.at {
-            self.alarm.wake_at(next.at, cx);
-            return Poll::Pending;
-        }
-        let ready = call.saved.is_replayable() && ready!(call.service.poll_ready(cx)).is_ok();
-        let affordable = || match (&call.settings().hedging, call.planned) {
-            (Some(hedging), false) => call.shared().state.hedges.withdraw(call.key(), &hedging.budget, now),
-            _ => call.saved.throttle().is_some() || call.spend(now),
-        };
-        let allowed =
-            ready && call.is_clear() && ambient::expired().is_none() && call.is_unthrottled() && affordable();
-        let Some(grounds) = hedge_grounds(call).filter(|_| allowed) else { return Poll::Ready(None) };
-        self.bind(grounds, &mut call.trip);
-        call.trip.moving = false;
-        self.tally.hedges += 1;
-        Poll::Ready(
-            self.restore::<P>(&mut call.saved)
-                .inspect(|_| call.emit(EventKind::hedge(self.tally.launched + 1))),
-        )
-    }
-
     /// Ready with the request once its delay is over, its scopes let it go, and the service is ready.
-    fn poll_turn<S, P>(
+    fn poll_turn(
         &mut self,
         next: Next,
         call: &mut Call<S, P, Req>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(Req, Vec<Pass>), Error>>
-    where
-        S: Service<Req, Error: Into<BoxError>> + Clone,
-        P: Resend<Req>,
-    {
+    ) -> Poll<Result<(Req, Vec<Pass>), Error>> {
         let scopes = call.shared().scopes.clone();
         self.changes.follow(&scopes.changed, cx);
         loop {
@@ -126,6 +86,9 @@ impl<F, H, Req> Course<F, H, Req> {
                 return Poll::Pending;
             }
             if now < next.at {
+                // The pause ended before this call's own wait. Others can use its turn meanwhile.
+                self.admission.restart();
+                self.next = Some(Next { queue_at: next.at, ..next });
                 self.alarm.wake_at(next.at, cx);
                 return Poll::Pending;
             }
@@ -145,7 +108,7 @@ impl<F, H, Req> Course<F, H, Req> {
             }
             ready!(call.service.poll_ready(cx)).map_err(|error| Error::unready(error.into()))?;
             if scopes.held_until(|| call.address(), now).is_ok_and(|until| until <= now) {
-                let request = self.restore::<P>(&mut call.saved).ok_or_else(not_replayable)?;
+                let request = self.restore(&mut call.saved).ok_or_else(not_replayable)?;
                 return Poll::Ready(Ok((request, self.admission.finish())));
             }
         }

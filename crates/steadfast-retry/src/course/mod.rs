@@ -1,52 +1,52 @@
 //! The one state machine behind retries and hedges.
 //!
 //! A course has attempts in flight (legs) and at most one more to come. A retry is scheduled when the
-//! last leg fails, and a hedge when a leg is sent. [`judge`] reads a leg's result, [`decide`] says
-//! whether and when to go again, and [`launch`] waits for that moment and sends.
+//! last leg fails, and a hedge when a leg is sent.
+//!
+//! | module | job |
+//! |---|---|
+//! | [`leg`] | drives one attempt |
+//! | [`judge`] | reads its result and carries out the classifier's outcome |
+//! | [`account`] | tells pauses, budgets and throttling of it |
+//! | [`decide`] | says whether and when to retry |
+//! | [`race`] | says whether and when to hedge |
+//! | [`launch`] | waits for the next attempt's turn, and sends it |
+//! | [`finish`] | ends the call, with its report |
 
-use std::future::Future;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use steadfast_core::kit::{Alarm, Changes, Moment, Span};
-use steadfast_core::protocol::{Classify, Facts, Resend};
+use steadfast_core::protocol::{Classify, Resend};
 use steadfast_core::{BoxError, Error};
 use tower::Service;
 
 use crate::call::Call;
-use crate::control::{Admission, Pass};
+use crate::control::Admission;
 
+mod account;
 mod decide;
+mod finish;
 mod judge;
 mod launch;
+mod leg;
+mod race;
+
+use leg::{Leg, Stage};
 
 /// A discarded response is read this far, and for this long, so that its connection can be reused.
 const DRAIN_BYTES: usize = 64 * 1024;
 const DRAIN_TIME: Span = Span::millis(100);
 
-pub(crate) type CourseOf<S, P, Req> =
-    Course<<S as Service<Req>>::Future, <P as Classify<Req, <S as Service<Req>>::Response>>::Held, Req>;
+/// What a course needs of a service.
+pub(crate) trait Inner<Req>: Service<Req, Error: Into<BoxError>> + Clone {}
 
-/// What a course needs of a service and its protocol.
+impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Inner<Req> for S {}
+
+/// What a course needs of a protocol.
 pub(crate) trait Drives<S: Service<Req>, Req>: Resend<Req> + Classify<Req, S::Response> {}
 
 impl<S: Service<Req>, Req, P: Resend<Req> + Classify<Req, S::Response>> Drives<S, Req> for P {}
-
-enum Stage<F, H> {
-    /// The first attempt, which lives in the response future.
-    First,
-    Sent(Pin<Box<F>>),
-    Buffering(H),
-    Landed,
-}
-
-/// One attempt in flight.
-struct Leg<F, H> {
-    stage: Stage<F, H>,
-    number: u32,
-    /// Its place in the release of a pause, which its result paces.
-    passes: Vec<Pass>,
-}
 
 /// The attempt to come.
 #[derive(Clone, Copy, Debug)]
@@ -79,12 +79,12 @@ struct Tally {
     waited: Span,
 }
 
-pub(crate) struct Course<F, H, Req> {
-    legs: Vec<Leg<F, H>>,
+pub(crate) struct Course<S: Service<Req>, P: Classify<Req, S::Response>, Req> {
+    legs: Vec<Leg<S::Future, P::Held>>,
     next: Option<Next>,
     /// The first attempt's request, while it is held back.
     unsent: Option<Req>,
-    draining: Option<(H, Moment)>,
+    draining: Option<(P::Held, Moment)>,
     tally: Tally,
     /// The latest moment that any server has asked us to wait until.
     not_before: Moment,
@@ -98,7 +98,7 @@ pub(crate) struct Course<F, H, Req> {
     alarm: Alarm,
 }
 
-impl<F, H, Req> Course<F, H, Req> {
+impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     fn new(launched: u32) -> Self {
         Self {
             legs: Vec::new(),
@@ -118,7 +118,7 @@ impl<F, H, Req> Course<F, H, Req> {
 
     /// The course of a call whose first attempt is in flight.
     pub(crate) fn under_way() -> Self {
-        Self { legs: vec![Leg { stage: Stage::First, number: 1, passes: Vec::new() }], ..Self::new(1) }
+        Self { legs: vec![Leg::first(Stage::First)], ..Self::new(1) }
     }
 
     /// The course of a call whose first attempt could not go at once.
@@ -131,36 +131,38 @@ impl<F, H, Req> Course<F, H, Req> {
         !self.legs.is_empty()
     }
 
-    fn discard(&mut self, result: Result<H, Error>, now: Moment) {
+    /// Attempts as gRPC counts them.
+    fn counted(&self) -> u32 {
+        self.tally.launched - self.tally.transparent
+    }
+
+    /// Notes how long the server asked to be left alone.
+    fn heed(&mut self, hint: Option<Span>, now: Moment) {
+        self.not_before = self.not_before.max(hint.map_or(Moment::PAST, |hint| now + hint));
+    }
+
+    fn discard(&mut self, result: Result<P::Held, Error>, now: Moment) {
         match result {
             Ok(held) => self.draining = Some((held, now + DRAIN_TIME)),
             Err(error) => self.last_error = Some(error),
         }
     }
-}
 
-impl<F: Future<Output = Result<Res, E>>, Res, E: Into<BoxError>, H, Req> Course<F, H, Req> {
     /// Takes over a call whose first attempt has ended. It is only boxed if the call goes on.
-    pub(crate) fn after_first<S, P>(
-        result: Result<H, Error>,
+    pub(crate) fn after_first(
+        result: Result<P::Held, Error>,
         call: &mut Call<S, P, Req>,
         slot: &mut Option<Box<Self>>,
-        first: Pin<&mut Option<F>>,
+        first: Pin<&mut Option<S::Future>>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<P::Output, Error>>
-    where
-        S: Service<Req, Future = F, Response = Res, Error = E> + Clone,
-        P: Drives<S, Req, Held = H>,
-    {
+    ) -> Poll<Result<P::Output, Error>> {
         let mut course = Self::new(1);
-        let mut leg = Leg { stage: Stage::Landed, number: 1, passes: Vec::new() };
         match result {
             Ok(held) if call.settings().buffer_limit > 0 && !P::is_stream(&held) => {
-                leg.stage = Stage::Buffering(held);
-                course.legs.push(leg);
+                course.legs.push(Leg::first(Stage::Buffering(held)));
             }
             result => {
-                if let Some(end) = course.land(leg, result, call) {
+                if let Some(end) = course.land(Leg::first(Stage::Landed), result, call) {
                     return Poll::Ready(end);
                 }
             }
@@ -168,16 +170,12 @@ impl<F: Future<Output = Result<Res, E>>, Res, E: Into<BoxError>, H, Req> Course<
         slot.insert(Box::new(course)).poll(call, first, cx)
     }
 
-    pub(crate) fn poll<S, P>(
+    pub(crate) fn poll(
         &mut self,
         call: &mut Call<S, P, Req>,
-        mut first: Pin<&mut Option<F>>,
+        mut first: Pin<&mut Option<S::Future>>,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<P::Output, Error>>
-    where
-        S: Service<Req, Future = F, Response = Res, Error = E> + Clone,
-        P: Drives<S, Req, Held = H>,
-    {
+    ) -> Poll<Result<P::Output, Error>> {
         // Instant failures with no delay between them must not keep the thread from other tasks.
         for _ in 0..32 {
             let mut at = 0;
@@ -204,46 +202,5 @@ impl<F: Future<Output = Result<Res, E>>, Res, E: Into<BoxError>, H, Req> Course<
         }
         cx.waker().wake_by_ref();
         Poll::Pending
-    }
-}
-
-impl<F: Future<Output = Result<Res, E>>, Res, E: Into<BoxError>, H> Leg<F, H> {
-    fn poll<S, P, Req>(
-        &mut self,
-        call: &Call<S, P, Req>,
-        mut first: Pin<&mut Option<F>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<H, Error>>
-    where
-        S: Service<Req, Future = F, Response = Res, Error = E> + Clone,
-        P: Drives<S, Req, Held = H>,
-    {
-        let limit = call.settings().buffer_limit;
-        call.hint_attempt_limit();
-        let sent = match &mut self.stage {
-            Stage::First => {
-                let result =
-                    ready!(first.as_mut().as_pin_mut().expect("the first attempt is in flight").poll(cx));
-                first.set(None);
-                Some(result)
-            }
-            Stage::Sent(future) => Some(ready!(future.as_mut().poll(cx))),
-            Stage::Buffering(_) | Stage::Landed => None,
-        };
-        if let Some(result) = sent {
-            self.stage = Stage::Landed;
-            self.stage =
-                Stage::Buffering(P::hold(call.facts, result.map_err(|error| call.facts.error(error))?));
-        }
-        let buffered = match &mut self.stage {
-            Stage::Buffering(held) if limit > 0 && !P::is_stream(held) => {
-                ready!(P::poll_buffer(held, limit, cx))
-            }
-            _ => Ok(()),
-        };
-        let Stage::Buffering(held) = std::mem::replace(&mut self.stage, Stage::Landed) else {
-            unreachable!("a leg is not polled after it lands")
-        };
-        Poll::Ready(buffered.map(|()| held))
     }
 }
