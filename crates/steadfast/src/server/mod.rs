@@ -8,17 +8,21 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body::Body;
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use pin_project_lite::pin_project;
 use steadfast_breaker::{BreakerHandle, CircuitBreaker, CircuitBreakerLayer};
-use steadfast_core::{BoxError, Error, ErrorKind, Event, Limit};
+use steadfast_core::{BoxError, Error, Event, Limit};
 use steadfast_http::{Forwarded, Http, grpc};
 use steadfast_timeout::{Timeout, TimeoutLayer};
 use tower::{Layer, Service};
+
+mod answer;
+mod body;
+
+use body::EndWithStatus;
+pub use body::ServerBody;
 
 type Responder = dyn Fn(&Error) -> Option<Response<Bytes>> + Send + Sync;
 
@@ -128,36 +132,6 @@ impl fmt::Debug for ServerLayer {
     }
 }
 
-/// A boxed response body, which [`ServerLayer`] can put its own answers and limits back into.
-#[diagnostic::on_unimplemented(
-    message = "`ServerLayer` can't answer with a `{Self}`",
-    note = "axum's and tonic's bodies need steadfast's cargo feature of that name; box any other as `UnsyncBoxBody<Bytes, BoxError>`"
-)]
-pub trait ServerBody: Body<Data = Bytes> + Default {
-    /// Boxes `body`.
-    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self;
-}
-
-impl ServerBody for UnsyncBoxBody<Bytes, BoxError> {
-    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
-        body.map_err(Into::into).boxed_unsync()
-    }
-}
-
-#[cfg(feature = "axum")]
-impl ServerBody for axum::body::Body {
-    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
-        Self::new(body)
-    }
-}
-
-#[cfg(feature = "tonic")]
-impl ServerBody for tonic::body::Body {
-    fn erase(body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static) -> Self {
-        Self::new(body)
-    }
-}
-
 type Guarded<S> = Timeout<CircuitBreaker<S>>;
 
 /// The service that [`ServerLayer`] makes.
@@ -222,7 +196,7 @@ pin_project! {
 impl<F, Limited, B, E> Future for ServerFuture<F, B, E>
 where
     F: Future<Output = Result<Response<Limited>, Error>>,
-    Limited: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    Limited: Body<Data = Bytes, Error = Error> + Send + 'static,
     B: ServerBody,
 {
     type Output = Result<Response<B>, E>;
@@ -234,12 +208,16 @@ where
             None => Err(this.unready.take().expect("polled after completion")),
         };
         Poll::Ready(Ok(match result {
-            Ok(response) => {
-                response.map(|body| if body.is_end_stream() { B::default() } else { B::erase(body) })
+            Ok(response) if response.body().is_end_stream() => response.map(|_| B::default()),
+            Ok(response) if *this.grpc && grpc::is_grpc(response.headers()) => {
+                response.map(|body| B::erase(EndWithStatus::new(body)))
             }
+            Ok(response) => response.map(B::erase),
             Err(error) => {
                 let custom = this.responder.as_ref().and_then(|respond| respond(&error));
-                custom.unwrap_or_else(|| answer(&error, *this.grpc)).map(|body| B::erase(Full::new(body)))
+                custom
+                    .unwrap_or_else(|| answer::response(&error, *this.grpc))
+                    .map(|body| B::erase(Full::new(body)))
             }
         }))
     }
@@ -249,31 +227,4 @@ impl<F, B, E> fmt::Debug for ServerFuture<F, B, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ServerFuture").finish_non_exhaustive()
     }
-}
-
-/// The default response, which tells a stranger nothing of the cause.
-fn answer(error: &Error, grpc: bool) -> Response<Bytes> {
-    let (status, code, text) = match error.kind() {
-        ErrorKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, 4, "the request timed out"),
-        ErrorKind::CircuitOpen => (StatusCode::SERVICE_UNAVAILABLE, 14, "temporarily unavailable"),
-        _ => (StatusCode::INTERNAL_SERVER_ERROR, 14, "the service failed"),
-    };
-    let wait = error.retry_after().filter(|_| error.kind() == ErrorKind::CircuitOpen);
-    let millis = wait.map(|wait| wait.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as u32);
-    let mut response = Response::new(Bytes::new());
-    let headers = response.headers_mut();
-    if grpc {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-        headers.insert("grpc-status", code.into());
-        headers.insert("grpc-message", HeaderValue::from_static(text));
-        millis.map(|millis| headers.insert("grpc-retry-pushback-ms", millis.into()));
-    } else {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-        if error.kind() == ErrorKind::CircuitOpen {
-            // A breaker that is held open by hand has no end to tell of.
-            headers.insert(RETRY_AFTER, millis.map_or(5, |millis| millis.div_ceil(1000)).into());
-        }
-        (*response.status_mut(), *response.body_mut()) = (status, text.into());
-    }
-    response
 }
