@@ -1,7 +1,9 @@
 //! Carrying the report in gRPC metadata, since tonic drops a failed response's extensions.
 //!
 //! The entry is `steadfast-report: attempts=2,ambiguous=1,gave_up=exhausted,retry_after_ms=500`. Each
-//! layer rewrites it from what it knows, so a copy that the server sent never survives.
+//! layer rewrites it from what it knows, so a copy that the server sent never survives. Ours is also
+//! flagged as sensitive, which a value read from the wire never is: without a layer, a server's copy
+//! is still not believed.
 
 use std::fmt::Write;
 
@@ -62,8 +64,10 @@ pub(super) fn write(metadata: &mut HeaderMap, report: Option<Report>) {
     if let Some(wait) = report.retry_after {
         let _infallible = write!(text, ",retry_after_ms={}", wait.as_nanos().div_ceil(1_000_000));
     }
+    let Ok(mut value) = HeaderValue::try_from(text) else { return };
+    value.set_sensitive(true);
     // With no room for it the status has no report, which reads as ambiguous.
-    let _ = HeaderValue::try_from(text).map(|value| metadata.try_insert(&NAME, value));
+    let _ = metadata.try_insert(&NAME, value);
 }
 
 #[cfg(feature = "tonic")]

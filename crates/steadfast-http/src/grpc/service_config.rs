@@ -142,7 +142,7 @@ fn throttle(field: &Field<'_>) -> Result<Throttle, InvalidSetting> {
     let (max, ratio) = (field.get("maxTokens")?, field.get("tokenRatio")?);
     let in_range = |n: &f64| (1.0..=1000.0).contains(n) && n.fract() == 0.0;
     let max = max.require(max.number()?, in_range, "must be a whole number from 1 to 1000")?;
-    let ratio = ratio.require(ratio.number()?, |n| *n > 0.0, "must be above zero")?;
+    let ratio = ratio.require(ratio.number()?, |n| *n >= 0.001, "must be at least 0.001")?;
     // Cut to three decimals. The nudge keeps 0.29, stored as 0.28999…, from losing a thousandth.
     Ok(Throttle { max: max as u32 * 1000, ratio: (ratio.min(1000.0) * 1000.0 + 1e-6) as u32 })
 }
@@ -202,7 +202,11 @@ impl<'a> Field<'a> {
     }
 
     fn duration(&self) -> Result<Span, InvalidSetting> {
-        let parsed = self.value.and_then(|value| value.as_str()?.parse::<prost_types::Duration>().ok());
+        // prost would drop the digits past a nanosecond, which the JSON mapping does not allow.
+        let in_nanos =
+            |text: &&str| text.split_once('.').is_none_or(|(_, rest)| rest.len() <= "123456789s".len());
+        let text = self.value.and_then(Value::as_str).filter(in_nanos);
+        let parsed = text.and_then(|text| text.parse::<prost_types::Duration>().ok());
         let duration = parsed.filter(|parsed| parsed.seconds >= 0 && parsed.nanos >= 0);
         let duration = duration.and_then(|duration| Duration::try_from(duration).ok());
         duration

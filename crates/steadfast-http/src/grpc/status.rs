@@ -22,8 +22,10 @@ pub fn is_ambiguous(status: &Status) -> bool {
 /// How the call that ended with `status` went, if it went through a steadfast layer.
 pub fn report(status: &Status) -> Option<Report> {
     let ours = status.source().and_then(|source| source.downcast_ref::<Error>());
-    ours.map(Error::report)
-        .or_else(|| metadata::parse(status.metadata().get(metadata::NAME.as_str())?.to_str().ok()?))
+    ours.map(Error::report).or_else(|| {
+        let entry = status.metadata().get(metadata::NAME.as_str()).filter(|entry| entry.is_sensitive())?;
+        metadata::parse(entry.to_str().ok()?)
+    })
 }
 
 /// tonic takes its code from the first `Status` in an error's chain, so this one goes first.
