@@ -44,7 +44,7 @@ pub fn with_layer(client: Client, layer: ResilienceLayer) -> ClientBuilder {
     ClientBuilder::new((*client).clone()).with(OverOwnClient(layer))
 }
 
-/// Reads steadfast's [`Error`] out of reqwest-middleware's.
+/// Reads steadfast's [`Error`] out of reqwest-middleware's, and out of reqwest's for a response body.
 pub trait ErrorExt {
     /// The error, if it came from steadfast.
     fn steadfast(&self) -> Option<&Error>;
@@ -59,8 +59,16 @@ impl ErrorExt for reqwest_middleware::Error {
     fn steadfast(&self) -> Option<&Error> {
         match self {
             Self::Middleware(error) => error.downcast_ref(),
-            Self::Reqwest(_) => None,
+            Self::Reqwest(error) => error.steadfast(),
         }
+    }
+}
+
+impl ErrorExt for ::reqwest::Error {
+    fn steadfast(&self) -> Option<&Error> {
+        // Under any other kind, it would be the error of the download that fed the request's body.
+        let first = std::error::Error::source(self).filter(|_| self.is_decode() || self.is_body());
+        std::iter::successors(first, |cause| (*cause).source()).find_map(|cause| cause.downcast_ref())
     }
 }
 
