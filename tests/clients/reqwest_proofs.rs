@@ -1,0 +1,128 @@
+//! What reqwest's failures prove, given that it redirects and retries by itself.
+
+use std::error::Error as _;
+use std::sync::{Arc, Mutex};
+
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
+use steadfast::reqwest::ErrorExt;
+use steadfast::{ErrorKind, Report, ResilienceLayer, ResponseExt};
+use steadfast_test::{ClosedPort, Reply, Script, Server};
+
+use crate::support::*;
+
+/// A client that steadfast did not build.
+fn foreign(layer: ResilienceLayer) -> ClientWithMiddleware {
+    ClientBuilder::new(builder().build().unwrap()).with(layer).build()
+}
+
+async fn post(client: &ClientWithMiddleware, url: String) -> Report {
+    match client.post(url).body("pay").send().await {
+        Ok(response) => response.report(),
+        Err(error) => error.steadfast().unwrap().report(),
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_ran_and_was_redirected_is_neither_resent_nor_called_unsent() {
+    let closed = ClosedPort::reserve();
+    // Even a layer that was told to trust rate limits must not trust the follow-up's.
+    let layer = || quick().without_breaker().retry(|retry| retry.resend_rate_limited(true));
+    for client in [own(builder(), layer()), foreign(layer())] {
+        for location in [&closed.url("/"), "/429", "/425", "/404", "/loop", "ftp://127.0.0.1/", "/pay"] {
+            let location = location.to_owned();
+            let server = Server::start(Script::from_fn({
+                let location = location.clone();
+                move |request| match (request.method.as_str(), request.uri.path()) {
+                    ("POST", _) | (_, "/loop") => Reply::status(303).header("location", &location),
+                    (_, path) => Reply::status(path[1..].parse().unwrap_or(429)),
+                }
+            }))
+            .await;
+            let report = post(&client, server.url("/pay")).await;
+            let posts = server.ledger().requests().iter().filter(|seen| seen.method == "POST").count();
+            assert_eq!((posts, report.ambiguous), (1, true), "{location}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_our_own_client_can_prove_that_a_post_was_not_sent() {
+    let (closed, declines) = (ClosedPort::reserve(), Server::start(Reply::status(400)).await);
+    for (client, proves) in [(own(builder(), quick()), true), (foreign(quick()), false)] {
+        let report = post(&client, closed.url("/")).await;
+        assert_eq!((report.attempts, report.ambiguous), (if proves { 4 } else { 1 }, !proves));
+        assert_eq!(post(&client, declines.url("/")).await.ambiguous, !proves);
+    }
+    let error = foreign(quick()).get(closed.url("/")).send().await.unwrap_err();
+    assert_eq!(error.steadfast().unwrap().attempts(), 4);
+}
+
+#[tokio::test]
+async fn one_calls_redirect_casts_no_doubt_on_another_in_the_same_task() {
+    let closed = ClosedPort::reserve();
+    let server = Server::start(Reply::status(303).header("location", closed.url("/"))).await;
+    let client = own(builder(), quick().without_breaker());
+    let (redirected, direct) = tokio::join!(post(&client, server.url("/")), post(&client, closed.url("/")));
+    assert_eq!((redirected.ambiguous, direct.ambiguous), (true, false));
+}
+
+#[tokio::test]
+async fn a_redirect_that_is_not_followed_is_just_a_response() {
+    let server = Server::start(Reply::status(303).header("location", "/there")).await;
+    let client = steadfast::reqwest::Client::with_redirects(builder(), reqwest::redirect::Policy::none());
+    let client = steadfast::reqwest::with_layer(client.unwrap(), quick()).build();
+    assert!(!post(&client, server.url("/")).await.ambiguous);
+    assert_eq!(server.ledger().arrived(), 1);
+}
+
+#[tokio::test]
+async fn each_http2_fault_is_read_and_reqwest_adds_no_retries_of_its_own() {
+    for (reply, arrived, ambiguous) in [
+        (Reply::refused(), 4, false),
+        (Reply::go_away(), 4, false),
+        (Reply::reset(), 1, true),
+        (Reply::lost(), 1, true),
+    ] {
+        let server = Server::start(reply).await;
+        let report = post(&own(builder().http2_prior_knowledge(), quick()), server.url("/")).await;
+        assert_eq!((report.attempts as usize, report.ambiguous), (arrived, ambiguous));
+        assert!(server.ledger().arrived() <= arrived);
+    }
+}
+
+#[tokio::test]
+async fn a_url_that_can_never_work_gets_one_attempt() {
+    let error = own(builder(), quick()).get("ftp://127.0.0.1/").send().await.unwrap_err();
+    let error = error.steadfast().unwrap();
+    assert_eq!((error.kind(), error.attempts(), error.is_ambiguous()), (ErrorKind::Unsendable, 1, false));
+}
+
+#[tokio::test]
+async fn no_error_or_event_prints_the_url() {
+    let secret = |url: String| format!("{}/marker?marker", url.replace("//", "//marker:marker@"));
+    let closed = ClosedPort::reserve();
+    let redirect = |to: String| Reply::status(302).header("location", to);
+    let printed = Arc::new(Mutex::new(String::new()));
+    let log = printed.clone();
+    let layer =
+        quick().without_breaker().on_event(move |event| *log.lock().unwrap() += &format!("{event:?}"));
+    let layer = layer.retry(|retry| retry.buffer_responses(1024));
+    for client in [own(builder(), layer.clone()), foreign(layer)] {
+        for reply in [
+            Reply::lost(),
+            Reply::ok().body("broken").break_body(),
+            redirect(secret(closed.url(""))),
+            redirect("/marker".into()),
+            redirect(secret("ftp://127.0.0.1".into())),
+        ] {
+            let server = Server::start(reply).await;
+            let error = client.get(secret(server.url(""))).send().await.unwrap_err();
+            let mut text = format!("{error} {error:#} {error:?}");
+            let causes = std::iter::successors(error.source(), |cause| (*cause).source());
+            causes.for_each(|cause| text += &format!("{cause} {cause:?}"));
+            assert!(!text.contains("marker"), "{text}");
+        }
+    }
+    let printed = printed.lock().unwrap();
+    assert!(printed.contains("Retry") && !printed.contains("marker"), "{printed}");
+}
