@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Changes, Itinerary, Moment, Span, ambient};
+use steadfast_core::kit::{Alarm, Changes, Itinerary, Moment, Rare, Span, ambient};
 use steadfast_core::protocol::{Classify, Facts, Health, Locate, Protocol, RequestLimit, Verdict};
 use steadfast_core::{BoxError, Error, ErrorKind, Outcome, Phase, Ruling};
 use tower::Service;
@@ -42,7 +42,7 @@ pin_project! {
     {
         #[pin]
         inner: Option<S::Future>,
-        unsent: Option<Box<Unsent<S, Req>>>,
+        unsent: Rare<Box<Unsent<S, Req>>>,
         permit: Option<Permit<T>>,
         protocol: P,
         facts: P::Facts,
@@ -66,11 +66,11 @@ pub(crate) fn send<S: Service<Req>, Req, T: Locate>(
 }
 
 impl<S: Service<Req>, P: Protocol<Req>, Req, T: Locate> BreakerFuture<S, P, Req, T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sent(inner: S::Future, permit: Permit<T>, protocol: P, facts: P::Facts) -> Self {
         Self {
             inner: Some(inner),
-            unsent: None,
+            unsent: Rare::NONE,
             permit: Some(permit),
             protocol,
             facts,
@@ -84,7 +84,14 @@ impl<S: Service<Req>, P: Protocol<Req>, Req, T: Locate> BreakerFuture<S, P, Req,
         protocol: P,
         facts: P::Facts,
     ) -> Self {
-        Self { inner: None, unsent: Some(Box::new(unsent)), permit, protocol, facts, alarm: Alarm::default() }
+        Self {
+            inner: None,
+            unsent: Some(Box::new(unsent)).into(),
+            permit,
+            protocol,
+            facts,
+            alarm: Alarm::default(),
+        }
     }
 }
 
@@ -124,8 +131,10 @@ fn poll_send<S: Service<Req, Error: Into<BoxError>>, Req, T: Locate>(
     })
 }
 
-/// What a classifier's ruling means for the server's health.
+/// What a result means for the server's health, given the clock and a classifier's ruling.
 fn ruled(mut verdict: Verdict, ruling: Ruling) -> Verdict {
+    // A handler whose time is up fails however it likes, often by passing on its own call's timeout.
+    verdict.out_of_time |= verdict.health == Health::Failure && ambient::expired().is_some();
     let Some(outcome) = ruling.outcome else { return verdict };
     verdict.health = match outcome {
         Outcome::Continue if verdict.provisional => return verdict,
@@ -147,68 +156,93 @@ where
     type Output = Result<P::Output, Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let facts = *this.facts;
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let deadline = ambient::current();
         // A timeout above us knows what the limit would have been, where the request alone does not.
-        if let Some(permit) = this.permit.as_mut().filter(|_| deadline.at != Moment::NEVER) {
-            permit.hurried = deadline.shortened;
+        if let Some(permit) = self.as_mut().project().permit.as_mut().filter(|_| deadline.at != Moment::NEVER)
+        {
+            permit.hurried = deadline.is_shortened();
         }
-        let result = loop {
-            let phase = match this.inner.as_mut().as_pin_mut() {
-                Some(inner) => match inner.poll(cx) {
-                    Poll::Ready(result) => break result.map_err(|error| facts.error(error)),
-                    Poll::Pending => Phase::Response,
-                },
-                None => match poll_send(this.unsent, this.permit.as_mut(), this.alarm, cx) {
-                    Poll::Ready(Ok(future)) => {
-                        this.inner.set(Some(future));
-                        continue;
-                    }
-                    Poll::Ready(Err(error)) => break Err(facts.present(error)),
-                    Poll::Pending => Phase::Sending,
-                },
-            };
-            break Err(facts.present(Error::expired(ready!(ambient::poll_expired(this.alarm, cx)), phase)));
-        };
-        let classify = this.protocol.has_classifier();
-        match result {
-            Ok(response) => {
+        if self.inner.is_none() {
+            ready!(self.as_mut().poll_unsent(cx))?;
+        }
+        let this = self.as_mut().project();
+        let facts = *this.facts;
+        let error = match this.inner.as_pin_mut().expect("it has just been sent").poll(cx) {
+            Poll::Ready(Ok(response)) => {
                 let mut held = P::hold(facts, response);
-                let mut verdict = P::verdict(facts, &held);
-                if classify {
-                    verdict = ruled(verdict, this.protocol.rule(Ok(&held)));
+                let verdict = P::verdict(facts, &held);
+                let plain = verdict.health == Health::Success
+                    && !verdict.provisional
+                    && !this.protocol.has_classifier();
+                if !(plain && this.permit.as_mut().is_none_or(Permit::finish_quietly)) {
+                    self.judge(&mut held);
                 }
-                if let Some(permit) = this.permit.take_if(|permit| verdict.provisional && permit.is_held()) {
-                    P::watch(&mut held, Box::new(Streaming::new(permit)));
-                } else if let Some(permit) = this.permit {
-                    permit.finish(&verdict);
-                }
-                Poll::Ready(Ok(P::release(held)))
+                return Poll::Ready(Ok(P::release(held)));
             }
-            Err(error) => {
-                let mut verdict = error.verdict();
-                if classify && error.kind() != ErrorKind::Timeout && !error.kind().is_rejection() {
-                    verdict = ruled(verdict, this.protocol.rule(Err(&error)));
-                }
-                this.permit.iter_mut().for_each(|permit| permit.finish(&verdict));
-                this.inner.set(None);
-                *this.unsent = None;
-                Poll::Ready(Err(error))
+            Poll::Ready(Err(error)) => facts.error(error),
+            Poll::Pending => Error::expired(ready!(ambient::poll_expired(this.alarm, cx)), Phase::Response),
+        };
+        Poll::Ready(Err(self.fail(error)))
+    }
+}
+
+impl<S, P, Req, T> BreakerFuture<S, P, Req, T>
+where
+    S: Service<Req, Error: Into<BoxError>>,
+    P: Classify<Req, S::Response>,
+    T: Locate + Send + Sync + 'static,
+{
+    /// Ready once the call has been sent, or has failed unsent.
+    #[cold]
+    fn poll_unsent(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let mut this = self.as_mut().project();
+        let error = match poll_send(this.unsent, this.permit.as_mut(), this.alarm, cx) {
+            Poll::Ready(Ok(future)) => {
+                this.inner.set(Some(future));
+                return Poll::Ready(Ok(()));
             }
+            Poll::Ready(Err(error)) => error,
+            Poll::Pending => Error::expired(ready!(ambient::poll_expired(this.alarm, cx)), Phase::Sending),
+        };
+        Poll::Ready(Err(self.fail(error)))
+    }
+
+    /// Counts a response, now or when its stream ends.
+    #[inline(never)]
+    fn judge(self: Pin<&mut Self>, held: &mut P::Held) {
+        let this = self.project();
+        let verdict = ruled(P::verdict(*this.facts, held), this.protocol.rule(Ok(held)));
+        if let Some(permit) = this.permit.take_if(|permit| verdict.provisional && permit.is_held()) {
+            P::watch(held, Box::new(Streaming::new(permit)));
+        } else if let Some(permit) = this.permit {
+            permit.finish(&verdict);
         }
+    }
+
+    /// Counts an error, and lets go of the call.
+    #[cold]
+    fn fail(self: Pin<&mut Self>, error: Error) -> Error {
+        let mut this = self.project();
+        let ours = error.kind() == ErrorKind::Timeout || error.kind().is_rejection();
+        let ruling = if ours { Ruling::default() } else { this.protocol.rule(Err(&error)) };
+        if let Some(permit) = this.permit {
+            permit.finish(&ruled(error.verdict(), ruling));
+        }
+        this.inner.set(None);
+        **this.unsent = None;
+        this.facts.present(error)
     }
 }
 
 /// Whether a caller has given the request less time than we would have.
-#[inline]
+#[inline(always)]
 pub(crate) fn is_hurried<P: Protocol<Req>, Req>(protocol: &P, request: &Req, facts: P::Facts) -> bool {
     let by_override = protocol.limit_override(request).map(|span| RequestLimit { span, by_caller: true });
     protocol
         .time_limit(request, facts)
         .or(by_override)
-        .is_some_and(|limit| limit.deadline(Span::FOREVER).shortened)
+        .is_some_and(|limit| limit.deadline(Span::FOREVER).is_shortened())
 }
 
 impl<S: Service<Req>, P: Protocol<Req>, Req, T: Locate> fmt::Debug for BreakerFuture<S, P, Req, T> {

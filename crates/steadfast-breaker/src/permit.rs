@@ -1,7 +1,7 @@
 //! One call's dealings with its circuit, from asking to pass until its result is in.
 
 use steadfast_core::kit::atomic::Ordering;
-use steadfast_core::kit::{Itinerary, Lease, Moment, Span};
+use steadfast_core::kit::{Itinerary, Lease, Moment, Rare, Span};
 use steadfast_core::protocol::{Health, Locate, Verdict, Watcher};
 use steadfast_core::{Code, Error, ErrorKind, EventKind, Origin};
 
@@ -16,7 +16,7 @@ const GRPC_CANCELLED: Code = Code::Grpc(1);
 #[derive(Debug)]
 pub(crate) struct Permit<T: Locate> {
     shared: Lease<Shared>,
-    picked: Option<Lease<BreakerSettings>>,
+    picked: Rare<Lease<BreakerSettings>>,
     target: T,
     service: u32,
     ticket: Option<Ticket>,
@@ -34,7 +34,15 @@ impl<T: Locate> Permit<T> {
         target: T,
         service: u32,
     ) -> Self {
-        Self { shared, picked, target, service, ticket: None, started: Moment::PAST, hurried: false }
+        Self {
+            shared,
+            picked: picked.into(),
+            target,
+            service,
+            ticket: None,
+            started: Moment::PAST,
+            hurried: false,
+        }
     }
 
     #[inline]
@@ -50,6 +58,22 @@ impl<T: Locate> Permit<T> {
     #[inline]
     pub(crate) fn origin(&self) -> Origin<'_> {
         self.target.origin().placed(self.service, self.settings().partition.as_deref())
+    }
+
+    /// The permit of a call that [`Shared::pass`] let through.
+    #[inline(always)]
+    pub(crate) fn passed(shared: Lease<Shared>, target: T, service: u32, ticket: Option<Ticket>) -> Self {
+        Self { shared, picked: Rare::NONE, target, service, ticket, started: Moment::PAST, hurried: false }
+    }
+
+    /// Ends a call that succeeded, if that needs no record. Says whether it did.
+    #[inline(always)]
+    pub(crate) fn finish_quietly(&mut self) -> bool {
+        let quiet = self.started == Moment::PAST && self.shared.state.circuits.is_empty();
+        if quiet {
+            self.ticket = None;
+        }
+        quiet
     }
 
     /// Asks the circuit to let this call through.
@@ -99,11 +123,14 @@ impl<T: Locate> Permit<T> {
         self.end(Ending::Result(Health::Neutral, Span::ZERO));
     }
 
+    #[cold]
+    fn abandon(&mut self) {
+        if self.hurried || Itinerary::is_excused() { self.waive() } else { self.end(Ending::Abandoned) }
+    }
+
     #[inline]
     fn end(&mut self, ending: Ending) {
-        let Some(ticket) = self.ticket.take() else { return };
-        let quiet = self.started == Moment::PAST && self.shared.state.circuits.is_empty();
-        if !(quiet && matches!(ending, Ending::Result(Health::Success, _))) {
+        if let Some(ticket) = self.ticket.take() {
             self.record(ticket, ending);
         }
     }
@@ -131,10 +158,10 @@ impl<T: Locate> Permit<T> {
 }
 
 impl<T: Locate> Drop for Permit<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.is_held() {
-            if self.hurried || Itinerary::is_excused() { self.waive() } else { self.end(Ending::Abandoned) }
+            self.abandon();
         }
     }
 }

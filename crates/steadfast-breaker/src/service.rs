@@ -2,8 +2,8 @@
 
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Moment, Span, ambient};
-use steadfast_core::protocol::Classify;
+use steadfast_core::kit::{Itinerary, Moment, Span, ambient};
+use steadfast_core::protocol::{Classify, Protocol};
 use steadfast_core::{BoxError, Error, Phase};
 use steadfast_http::Http;
 use tower::Service;
@@ -52,10 +52,30 @@ where
         self.inner.poll_ready(cx).map_err(|error| Error::unready(error.into()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { shared, protocol } = &self.layer;
         let facts = protocol.facts(&request);
+        let usual = ambient::current().at == Moment::NEVER && !is_hurried(protocol, &request, facts);
+        let Some(ticket) = shared.pass().filter(|_| usual) else {
+            return self.call_with_care(request, facts);
+        };
+        let target = protocol.target(&request);
+        let (future, routed) = Itinerary::is_routed(|| self.inner.call(request));
+        let permit = Permit::passed(shared.clone(), target, self.id, (!routed).then_some(ticket));
+        BreakerFuture::sent(future, permit, protocol.clone(), facts)
+    }
+}
+
+impl<S: Clone, P> CircuitBreaker<S, P> {
+    /// Any call: one that its circuit may turn away, or that has a deadline or settings of its own.
+    #[inline(never)]
+    fn call_with_care<Req>(&mut self, request: Req, facts: P::Facts) -> BreakerFuture<S, P, Req, P::Target>
+    where
+        S: Service<Req>,
+        P: Protocol<Req>,
+    {
+        let CircuitBreakerLayer { shared, protocol } = &self.layer;
         let picked =
             shared.live.as_ref().and_then(|live| protocol.with_route(&request, |route| live.pick(route)));
         let mut permit = Permit::new(shared.clone(), picked, protocol.target(&request), self.id);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use steadfast_core::kit::atomic::{AtomicU8, AtomicU64, Ordering};
 use steadfast_core::kit::{
-    Audience, Dice, Events, Lease, Linger, Live, Moment, ServiceIds, Signal, Span, Table,
+    Audience, Dice, Events, Lease, Linger, Live, Moment, ServiceIds, Signal, Span, Table, Tunable,
 };
 use steadfast_core::{BreakerState, EventKind, InvalidSetting, Origin};
 
@@ -26,7 +26,13 @@ pub struct BreakerSettings {
     pub partition: Option<Arc<str>>,
 }
 
-impl Linger for BreakerSettings {}
+impl Linger for BreakerSettings {
+    steadfast_core::shelf!(with_shelf, BreakerSettings);
+}
+
+impl Tunable for BreakerSettings {
+    steadfast_core::shelf!(with_live_shelf, Live<BreakerSettings>);
+}
 
 impl Default for BreakerSettings {
     fn default() -> Self {
@@ -93,6 +99,8 @@ pub(crate) struct Shared {
 }
 
 impl Linger for Shared {
+    steadfast_core::shelf!(with_shelf, Shared);
+
     #[inline]
     fn may_linger(&self) -> bool {
         !self.events.has_listeners()
@@ -109,6 +117,17 @@ pub(crate) struct Blocked {
 }
 
 impl Shared {
+    /// The ticket of a call that can go with no look at its origin or the clock.
+    #[inline(always)]
+    pub(crate) fn pass(&self) -> Option<Ticket> {
+        let ticket = Ticket { epoch: self.state.epochs.load(Ordering::Acquire), probe: 0 };
+        let simple =
+            self.live.is_none() && matches!(self.settings.rules[..], [rule] if !rule.counts_every_call());
+        let quiet =
+            self.state.forced.load(Ordering::Relaxed) == forced::NOT && self.state.circuits.is_empty();
+        (simple && quiet).then_some(ticket)
+    }
+
     /// Lets a call through or turns it away. While no origin is in trouble, `origin` is not asked.
     #[inline]
     pub(crate) fn admit<'a>(

@@ -5,8 +5,9 @@
 //! takes one as it is, provided it fires no later than needed: an early wake-up only costs a poll,
 //! since owners decide by the clock.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::Future;
+use std::mem::ManuallyDrop;
 use std::pin::{Pin, pin};
 use std::task::{Context, Waker};
 
@@ -22,13 +23,13 @@ const MAX_SPARE: usize = 16_384;
 
 /// A waker's address, which identifies it for as long as someone keeps it alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct WakerId(usize, usize);
+struct WakerId(usize, usize);
 
 impl WakerId {
-    pub(crate) const NONE: Self = Self(0, 0);
+    const NONE: Self = Self(0, 0);
 
     #[inline]
-    pub(crate) fn of(waker: &Waker) -> Self {
+    fn of(waker: &Waker) -> Self {
         Self(waker.data() as usize, std::ptr::from_ref(waker.vtable()) as usize)
     }
 }
@@ -41,23 +42,24 @@ pin_project! {
         due: Moment,
         waker: WakerId,
         runtime: runtime::Id,
+        // A task known to be on `runtime`. Asking for the runtime itself writes to a shared counter.
+        task: Option<task::Id>,
     }
 }
 
 struct Pool {
-    runtime: Option<runtime::Id>,
-    /// A task known to be on `runtime`. Asking for the runtime itself writes to a shared counter.
-    task: Option<task::Id>,
-    spare: Vec<Pin<Box<Timer>>>,
+    /// The timer given back last, which is all that one call after another needs.
+    latest: Cell<Option<Pin<Box<Timer>>>>,
+    spare: RefCell<Vec<Pin<Box<Timer>>>>,
 }
 
 thread_local! {
-    static POOL: RefCell<Pool> = const { RefCell::new(Pool { runtime: None, task: None, spare: Vec::new() }) };
+    static POOL: Pool = const { Pool { latest: Cell::new(None), spare: RefCell::new(Vec::new()) } };
 }
 
 /// Wakes a task at or before a given moment. It costs nothing until first used.
 #[derive(Debug, Default)]
-pub struct Alarm(Option<Pin<Box<Timer>>>);
+pub struct Alarm(ManuallyDrop<Option<Pin<Box<Timer>>>>);
 
 impl Alarm {
     /// Makes sure that the task is woken no later than `at`.
@@ -77,7 +79,7 @@ impl Alarm {
 }
 
 impl Drop for Alarm {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(timer) = self.0.take() {
             give_back(timer);
@@ -101,43 +103,42 @@ fn arm(timer: Pin<&mut Timer>, at: Moment, cx: &mut Context<'_>) {
     *timer.waker = if kept_alive { WakerId::of(cx.waker()) } else { WakerId::NONE };
 }
 
-#[inline]
+#[inline(always)]
 fn take_timer() -> Pin<Box<Timer>> {
     let task = task::try_id();
-    let same_task = |pool: &RefCell<Pool>| {
-        let mut pool = pool.borrow_mut();
-        if task.is_some() && pool.task == task { pool.spare.pop() } else { None }
-    };
-    POOL.try_with(same_task).ok().flatten().unwrap_or_else(|| take_timer_checked(task))
+    match POOL.try_with(|pool| pool.latest.take()).ok().flatten() {
+        Some(timer) if task.is_some() && timer.task == task => timer,
+        other => find_timer(other, task),
+    }
 }
 
-fn take_timer_checked(task: Option<task::Id>) -> Pin<Box<Timer>> {
-    let runtime = Handle::current().id();
-    // Dropping a timer drops a waker, which may run any code, so not while the pool is borrowed.
-    let mut foreign = Vec::new();
-    let spare = POOL.try_with(|pool| {
-        let mut pool = pool.borrow_mut();
-        if pool.runtime.replace(runtime) != Some(runtime) {
-            foreign = std::mem::take(&mut pool.spare);
+#[inline(never)]
+fn find_timer(mut latest: Option<Pin<Box<Timer>>>, task: Option<task::Id>) -> Pin<Box<Timer>> {
+    let mut runtime = None;
+    let mut runtime = || *runtime.get_or_insert_with(|| Handle::current().id());
+    let spare = || POOL.try_with(|pool| pool.spare.borrow_mut().pop()).ok().flatten();
+    // Those of another runtime are dropped on the way.
+    while let Some(mut timer) = latest.take().or_else(spare) {
+        if task.is_some() && timer.task == task || timer.runtime == runtime() {
+            *timer.as_mut().project().task = task;
+            return timer;
         }
-        pool.task = task;
-        pool.spare.pop()
-    });
-    spare.ok().flatten().unwrap_or_else(|| {
-        let sleep = tokio::time::sleep_until(Instant::now());
-        Box::pin(Timer { sleep, due: Moment::NEVER, waker: WakerId::NONE, runtime })
-    })
+    }
+    let sleep = tokio::time::sleep_until(Instant::now());
+    Box::pin(Timer { sleep, due: Moment::NEVER, waker: WakerId::NONE, runtime: runtime(), task })
 }
 
+#[inline]
 fn give_back(timer: Pin<Box<Timer>>) {
-    let _not_kept = POOL.try_with(|pool| {
-        let mut pool = pool.borrow_mut();
-        if pool.runtime != Some(timer.runtime) || pool.spare.len() >= MAX_SPARE {
-            return Some(timer);
+    #[inline(never)]
+    fn keep_spare(pool: &Pool, timer: Pin<Box<Timer>>) {
+        // Dropping a timer drops a waker, which may run any code, so not while the pool is borrowed.
+        if pool.spare.borrow().len() < MAX_SPARE {
+            pool.spare.borrow_mut().push(timer);
         }
-        pool.spare.push(timer);
-        None
-    });
+    }
+    let _thread_is_ending =
+        POOL.try_with(|pool| pool.latest.replace(Some(timer)).map(|old| keep_spare(pool, old)));
 }
 
 #[cfg(test)]

@@ -39,8 +39,17 @@ pub struct Itinerary {
     pub planned: bool,
 }
 
+/// What a failover service would find. Most calls never meet one, so most touch only this byte.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Showing {
+    Nothing,
+    Fresh,
+    Stored,
+}
+
 thread_local! {
-    static CURRENT: Cell<Option<Itinerary>> = const { Cell::new(None) };
+    static SHOWING: Cell<Showing> = const { Cell::new(Showing::Nothing) };
+    static STORED: Cell<Option<Itinerary>> = const { Cell::new(None) };
     static EXCUSED: Cell<bool> = const { Cell::new(false) };
     static ROUTED: Cell<u32> = const { Cell::new(0) };
 }
@@ -48,9 +57,9 @@ thread_local! {
 struct Restore(Option<Itinerary>);
 
 impl Drop for Restore {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        CURRENT.set(self.0);
+        Itinerary::show(self.0);
     }
 }
 
@@ -58,31 +67,57 @@ impl Itinerary {
     /// The id of no endpoint: a request bound to it can go nowhere.
     pub const UNKNOWN: u32 = u32::MAX;
 
-    /// Keeps the current itinerary from whatever `call` reaches, which is another journey.
-    pub fn hidden<R>(call: impl FnOnce() -> R) -> R {
-        let _restore = Restore(CURRENT.take());
-        call()
+    #[inline(always)]
+    fn show(itinerary: Option<Self>) {
+        SHOWING.set(if itinerary.is_some() { Showing::Stored } else { Showing::Nothing });
+        if itinerary.is_some() {
+            STORED.set(itinerary);
+        }
     }
 
     /// The itinerary of the retry layer whose `call` is running, if any.
-    #[inline]
+    #[inline(always)]
     pub fn current() -> Option<Self> {
-        CURRENT.get()
+        match SHOWING.get() {
+            Showing::Nothing => None,
+            Showing::Fresh => Some(Self::default()),
+            Showing::Stored => STORED.get(),
+        }
+    }
+
+    /// Whether a retry layer's `call` is running.
+    #[inline(always)]
+    pub fn is_shown() -> bool {
+        SHOWING.get() != Showing::Nothing
+    }
+
+    /// Keeps the current itinerary from whatever `call` reaches, which is another journey.
+    pub fn hidden<R>(call: impl FnOnce() -> R) -> R {
+        let _restore = Restore(Self::current());
+        Self::show(None);
+        call()
     }
 
     /// Shows this itinerary to a failover service reached by `call`, and takes its changes.
-    #[inline]
     pub fn follow<R>(&mut self, call: impl FnOnce() -> R) -> R {
-        let _restore = Restore(CURRENT.replace(Some(*self)));
+        let _restore = Restore(Self::current());
+        Self::show(Some(*self));
         let result = call();
-        *self = CURRENT.get().unwrap_or(*self);
+        *self = Self::current().unwrap_or(*self);
         result
     }
 
+    /// The same as [`follow`](Self::follow) for a new itinerary, where none [is shown](Self::is_shown).
+    #[inline(always)]
+    pub fn begin<R>(call: impl FnOnce() -> R) -> (R, Self) {
+        let _restore = Restore(None);
+        SHOWING.set(Showing::Fresh);
+        (call(), Self::current().unwrap_or_default())
+    }
+
     /// Hands this back to the retry layer whose `call` is running, if any.
-    #[inline]
     pub fn publish(self) {
-        CURRENT.set(CURRENT.get().and(Some(self)));
+        Self::show(Self::is_shown().then_some(self));
     }
 
     /// Drops a hedge that lost to an earlier attempt, which says nothing against its endpoint.
@@ -108,7 +143,7 @@ impl Itinerary {
     }
 
     /// Runs `call`, and says whether it reached a failover service.
-    #[inline]
+    #[inline(always)]
     pub fn is_routed<R>(call: impl FnOnce() -> R) -> (R, bool) {
         let before = ROUTED.get();
         (call(), ROUTED.get() != before)

@@ -4,21 +4,91 @@
 //! fight over one cache line. So a dropped [`Lease`] leaves its `Arc` on a per-thread shelf, and the
 //! next clone takes it back: in steady state the count is never written.
 
-use std::any::Any;
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// Also the most dropped layers whose state one thread can keep alive.
-const SHELF_SIZE: usize = 32;
+use crate::selector::Live;
 
-thread_local! {
-    static SHELF: RefCell<Vec<Arc<dyn Any + Send + Sync>>> = const { RefCell::new(Vec::new()) };
+/// Also the most dropped layers of one kind whose state a thread can keep alive.
+const SHELF_SIZE: usize = 16;
+
+/// One thread's spare counts of one type.
+pub struct Shelf<T> {
+    slots: [Cell<Option<Arc<T>>>; SHELF_SIZE],
+}
+
+impl<T> Shelf<T> {
+    /// An empty shelf.
+    #[expect(clippy::new_without_default, reason = "only a `const` thread-local makes one")]
+    pub const fn new() -> Self {
+        Self { slots: [const { Cell::new(None) }; SHELF_SIZE] }
+    }
+
+    #[inline(always)]
+    fn take_from(slot: &Cell<Option<Arc<T>>>, wanted: &Arc<T>) -> Option<Arc<T>> {
+        let held = slot.take();
+        if held.as_ref().is_some_and(|held| Arc::ptr_eq(held, wanted)) {
+            return held;
+        }
+        std::mem::forget(slot.replace(held));
+        None
+    }
+
+    /// A stack holds two leases of a type at once, so two slots are tried inline.
+    #[inline(always)]
+    fn take(&self, wanted: &Arc<T>) -> Arc<T> {
+        let near =
+            Self::take_from(&self.slots[0], wanted).or_else(|| Self::take_from(&self.slots[1], wanted));
+        near.unwrap_or_else(|| self.take_far(wanted))
+    }
+
+    #[inline(never)]
+    fn take_far(&self, wanted: &Arc<T>) -> Arc<T> {
+        self.slots.iter().find_map(|slot| Self::take_from(slot, wanted)).unwrap_or_else(|| wanted.clone())
+    }
+
+    /// The newest goes first, so what a thread uses now is what it finds soonest.
+    #[inline(always)]
+    fn put(&self, arc: Arc<T>) {
+        if let Some(older) = self.slots[0].replace(Some(arc)).and_then(|old| self.slots[1].replace(Some(old)))
+        {
+            self.put_far(older);
+        }
+    }
+
+    #[inline(never)]
+    fn put_far(&self, arc: Arc<T>) {
+        let _oldest = self.slots[2..].iter().try_fold(arc, |arc, slot| slot.replace(Some(arc)));
+    }
+}
+
+impl<T> fmt::Debug for Shelf<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shelf").finish_non_exhaustive()
+    }
+}
+
+/// Writes the method of [`Linger`] or [`Tunable`] that reaches a type's thread-local [`Shelf`].
+#[doc(hidden)]
+#[macro_export]
+macro_rules! shelf {
+    ($method:ident, $held:ty) => {
+        #[inline(always)]
+        fn $method<R>(reach: impl FnOnce(&$crate::kit::Shelf<$held>) -> R) -> Option<R> {
+            thread_local!(static SHELF: $crate::kit::Shelf<$held> = const { $crate::kit::Shelf::new() });
+            SHELF.try_with(reach).ok()
+        }
+    };
 }
 
 /// State that can be held through a [`Lease`].
-pub trait Linger: Any + Send + Sync {
+pub trait Linger: Sized + 'static {
+    /// Reaches this thread's shelf, unless the thread is ending. Write it with `shelf!`.
+    fn with_shelf<R>(reach: impl FnOnce(&Shelf<Self>) -> R) -> Option<R>;
+
     /// Whether it may stay on a shelf after its last user is gone. State that owns a user's closure
     /// must not, since the user can see when that is dropped.
     #[inline]
@@ -27,13 +97,25 @@ pub trait Linger: Any + Send + Sync {
     }
 }
 
+/// Settings that can be [`Live`].
+pub trait Tunable: Linger {
+    /// The same as [`Linger::with_shelf`], for the rules that hold them.
+    fn with_live_shelf<R>(reach: impl FnOnce(&Shelf<Live<Self>>) -> R) -> Option<R>;
+}
+
+impl<T: Tunable> Linger for Live<T> {
+    fn with_shelf<R>(reach: impl FnOnce(&Shelf<Self>) -> R) -> Option<R> {
+        T::with_live_shelf(reach)
+    }
+}
+
 /// An `Arc` that is cheap to clone and drop on many threads at once.
-pub struct Lease<T: Linger>(Option<Arc<T>>);
+pub struct Lease<T: Linger>(ManuallyDrop<Option<Arc<T>>>);
 
 impl<T: Linger> Lease<T> {
     /// Shares `value`.
     pub fn new(value: T) -> Self {
-        Self(Some(Arc::new(value)))
+        Self(ManuallyDrop::new(Some(Arc::new(value))))
     }
 
     /// Changes a copy of the value, leaving other holders with the old one.
@@ -41,7 +123,7 @@ impl<T: Linger> Lease<T> {
     where
         T: Clone,
     {
-        if let Some(arc) = &mut self.0 {
+        if let Some(arc) = &mut *self.0 {
             change(Arc::make_mut(arc));
         }
     }
@@ -61,29 +143,19 @@ impl<T: Linger> Deref for Lease<T> {
 }
 
 impl<T: Linger> Clone for Lease<T> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         let arc = self.arc();
-        let shelved = SHELF.try_with(|shelf| {
-            let mut shelf = shelf.borrow_mut();
-            let at = shelf.iter().rposition(|held| std::ptr::addr_eq(Arc::as_ptr(held), Arc::as_ptr(arc)))?;
-            shelf.swap_remove(at).downcast().ok()
-        });
-        Self(Some(shelved.ok().flatten().unwrap_or_else(|| Arc::clone(arc))))
+        Self(ManuallyDrop::new(Some(T::with_shelf(|shelf| shelf.take(arc)).unwrap_or_else(|| arc.clone()))))
     }
 }
 
 impl<T: Linger> Drop for Lease<T> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let Some(arc) = self.0.take().filter(|arc| arc.may_linger()) else { return };
-        // What is pushed off may own leases itself, so it is dropped after the borrow ends.
-        let _pushed_off = SHELF.try_with(|shelf| {
-            let mut shelf = shelf.borrow_mut();
-            let oldest = (shelf.len() == SHELF_SIZE).then(|| shelf.remove(0));
-            shelf.push(arc);
-            oldest
-        });
+        if let Some(arc) = self.0.take().filter(|arc| arc.may_linger()) {
+            T::with_shelf(|shelf| shelf.put(arc));
+        }
     }
 }
 
@@ -106,6 +178,8 @@ mod tests {
     struct Held(#[expect(dead_code)] Arc<()>, bool);
 
     impl Linger for Held {
+        crate::shelf!(with_shelf, Held);
+
         fn may_linger(&self) -> bool {
             self.1
         }

@@ -19,6 +19,7 @@ mod origin;
 mod outcome;
 mod plain;
 pub mod protocol;
+mod rare;
 mod report;
 mod selector;
 mod setting;
@@ -43,15 +44,16 @@ pub use verdict::Code;
 /// not depend on it: it may change in any release.
 pub mod kit {
     pub use crate::alarm::Alarm;
-    pub use crate::deadline::ambient::{self, AttemptHints};
+    pub use crate::deadline::ambient;
     pub use crate::dice::Dice;
     pub use crate::event::{Audience, Events};
     pub use crate::itinerary::{Alternative, Itinerary};
-    pub use crate::lease::{Lease, Linger};
+    pub use crate::lease::{Lease, Linger, Shelf, Tunable};
     pub use crate::limit::Deadline;
     pub use crate::moment::{AtomicMoment, Moment, Span};
     pub use crate::operation::{Operation, Operations, once};
     pub use crate::origin::{Key, ServiceIds};
+    pub use crate::rare::Rare;
     pub use crate::selector::Live;
     pub use crate::sync::{Changes, Lock, Signal, atomic};
     pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};

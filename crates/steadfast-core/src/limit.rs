@@ -103,24 +103,50 @@ impl fmt::Display for TimedOut {
 pub struct Deadline {
     /// When it ends, or `Moment::PAST` until it is started.
     pub at: Moment,
-    /// Its full length.
-    pub span: Span,
-    /// The setting that it came from.
-    pub limit: Limit,
-    /// A caller made it shorter than we would have, so its expiry says nothing about the server.
-    pub shortened: bool,
+    /// The length above four bits of [`Limit`] and `shortened`. Packed, a deadline travels in registers.
+    about: u64,
 }
 
 impl Deadline {
     /// A deadline that never comes.
-    pub const NONE: Self =
-        Self { at: Moment::NEVER, span: Span::FOREVER, limit: Limit::Layer, shortened: false };
+    pub const NONE: Self = Self::new(Span::FOREVER, Limit::Layer);
 
     /// A deadline that has not started yet.
     #[inline]
     pub const fn new(span: Span, limit: Limit) -> Self {
         let at = if span.nanos() == Span::FOREVER.nanos() { Moment::NEVER } else { Moment::PAST };
-        Self { at, span, limit, shortened: false }
+        Self { at, about: (span.nanos() as u64) << 4 | (limit as u64) << 1 }
+    }
+
+    /// Its full length.
+    #[inline]
+    pub const fn span(&self) -> Span {
+        Span((self.about >> 4) as i64)
+    }
+
+    /// The setting that it came from.
+    pub const fn limit(&self) -> Limit {
+        use Limit::{Attempt, BodyIdle, BodyTotal, Call, Handler, Layer, Request};
+        [Layer, Call, Attempt, Request, Handler, BodyIdle, BodyTotal][(self.about >> 1 & 7) as usize]
+    }
+
+    /// Whether a caller made it shorter than we would have, so its expiry says nothing of the server.
+    #[inline]
+    pub const fn is_shortened(&self) -> bool {
+        self.about & 1 == 1
+    }
+
+    /// The same deadline, marked as [shortened](Self::is_shortened) if `shortened`.
+    #[must_use]
+    pub const fn shortened_if(self, shortened: bool) -> Self {
+        Self { about: self.about | shortened as u64, ..self }
+    }
+
+    /// The same limit, ending `at`.
+    #[inline]
+    #[must_use]
+    pub const fn ending(self, at: Moment) -> Self {
+        Self { at, ..self }
     }
 
     /// Whether its end is fixed.
@@ -133,33 +159,56 @@ impl Deadline {
     #[inline]
     #[must_use]
     pub fn started(self, now: Moment) -> Self {
-        if self.is_started() { self } else { Self { at: now + self.span, ..self } }
+        // One that has not started is shorter than for ever, so this is far from overflowing.
+        if self.is_started() { self } else { self.ending(Moment(now.0.wrapping_add(self.span().0))) }
     }
 
     /// Restarts a running deadline from `progress`, if that makes it later.
     #[inline]
     pub fn extend_from(&mut self, progress: Moment) {
-        if self.is_started() && progress != Moment::PAST {
-            self.at = self.at.max(progress + self.span);
+        if progress != Moment::PAST && self.is_started() {
+            self.at = self.at.max(progress + self.span());
         }
     }
 
     /// Whichever ends first; `self` on a tie.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn earlier(self, other: Self) -> Self {
-        let other_first = match (self.is_started(), other.is_started()) {
-            _ if self.at == Moment::NEVER => true,
-            (false, false) => other.span < self.span,
-            (true, true) => other.at < self.at,
-            _ if other.at == Moment::NEVER => false,
-            _ => return self.earlier_by_clock(other),
+        let other_first = if self.at == Moment::NEVER {
+            true
+        } else if self.is_started() != other.is_started() {
+            other.at != Moment::NEVER && other.ends_before(self)
+        } else if self.is_started() {
+            other.at < self.at
+        } else {
+            other.span() < self.span()
         };
         if other_first { other } else { self }
     }
 
-    fn earlier_by_clock(self, other: Self) -> Self {
+    #[inline(never)]
+    fn ends_before(self, other: Self) -> bool {
         let now = Moment::now();
-        if other.started(now).at < self.started(now).at { other } else { self }
+        self.started(now).at < other.started(now).at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packing_loses_nothing() {
+        use Limit::{Attempt, BodyIdle, BodyTotal, Call, Handler, Layer, Request};
+        for limit in [Layer, Call, Attempt, Request, Handler, BodyIdle, BodyTotal] {
+            for (span, shortened) in [(Span::ZERO, true), (Span::millis(7), false), (Span::FOREVER, true)] {
+                let deadline = Deadline::new(span, limit).shortened_if(shortened);
+                assert_eq!(
+                    (deadline.span(), deadline.limit(), deadline.is_shortened()),
+                    (span, limit, shortened)
+                );
+            }
+        }
     }
 }

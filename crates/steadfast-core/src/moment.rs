@@ -12,7 +12,7 @@ static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// A length of time in nanoseconds. Anything from about 30 years up is [`Span::FOREVER`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(i64);
+pub struct Span(pub(crate) i64);
 
 impl Span {
     /// No time at all.

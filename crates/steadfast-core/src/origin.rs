@@ -15,6 +15,12 @@ impl Key {
     /// The key of the scope that covers every request.
     pub const EVERYTHING: Self = Self(0);
 
+    /// The key for both, in either order.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0.wrapping_add(other.0))
+    }
+
     /// The key for `value`.
     pub fn of(value: impl Hash) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);

@@ -82,8 +82,6 @@ type Rules<T> = Vec<(Selector, Lease<T>)>;
 #[derive(Debug)]
 pub struct Live<T: Linger>(ArcSwap<Rules<T>>);
 
-impl<T: Linger> Linger for Live<T> {}
-
 impl<T: Linger> Default for Live<T> {
     fn default() -> Self {
         Self(ArcSwap::default())

@@ -5,6 +5,7 @@ use steadfast_core::protocol::{BodyLimits, Facts, LimitBody, Verdict};
 use steadfast_core::{BoxError, Code, Error, ErrorKind};
 
 use crate::body::TimedBody;
+use crate::grpc::report::Stamp;
 use crate::message::Head;
 use crate::trace::Trace;
 use crate::{grpc, status};
@@ -30,7 +31,7 @@ impl HttpFacts {
     pub(crate) const UNKNOWN: Self =
         Self { grpc: false, keyed: false, bodyless: true, opaque: false, inbound: false };
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn verdict(self, head: Head<'_>) -> Verdict {
         if !self.grpc && head.status.as_u16() < 400 {
             let mut verdict = Verdict::SUCCESS;
@@ -38,6 +39,12 @@ impl HttpFacts {
             return verdict;
         }
         self.unusual_verdict(head)
+    }
+
+    /// Puts a gRPC response's report where tonic will keep it.
+    #[inline(always)]
+    pub(crate) fn prepare<B>(self, response: &mut Response<B>) -> Stamp {
+        if self.grpc { grpc::report::prepare(self, response) } else { Stamp::NONE }
     }
 
     fn unusual_verdict(self, head: Head<'_>) -> Verdict {
@@ -74,9 +81,9 @@ impl Facts for HttpFacts {
 impl<B> LimitBody<Response<B>> for HttpFacts {
     type Limited = Response<TimedBody<B>>;
 
-    #[inline]
+    #[inline(always)]
     fn limit_body(self, mut response: Response<B>, limits: impl FnOnce() -> BodyLimits) -> Self::Limited {
-        let stamp = grpc::report::prepare(self, &mut response);
+        let stamp = self.prepare(&mut response);
         let timing = crate::body::Timing::new(self, Head::of(&response), stamp, limits());
         response.map(|body| TimedBody::new(body, timing))
     }

@@ -15,6 +15,7 @@
 mod attempt;
 mod body;
 mod facts;
+mod flat;
 pub mod grpc;
 mod hint;
 mod marks;

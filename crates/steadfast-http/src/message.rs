@@ -13,6 +13,7 @@ use steadfast_core::{BoxError, Error, Origin, Report};
 
 use crate::body::ResponseBody;
 use crate::facts::HttpFacts;
+use crate::flat::FlatHead;
 use crate::marks::RequestTimeout;
 use crate::replay::ReplayBody;
 
@@ -47,6 +48,18 @@ impl Locate for Target {
             Self::Service => Origin::SERVICE,
         }
     }
+}
+
+/// The origin of a request whose URI has these parts, which may be empty.
+pub(crate) fn origin_of<'a>(scheme: &'a str, authority: &'a str, _extensions: &'a Extensions) -> Origin<'a> {
+    if !authority.is_empty() {
+        return Origin::url(if scheme.is_empty() { "http" } else { scheme }, authority);
+    }
+    #[cfg(feature = "axum")]
+    if let Some(route) = _extensions.get::<axum::extract::MatchedPath>() {
+        return Origin::named(route.as_str());
+    }
+    Origin::SERVICE
 }
 
 /// A request type that [`Http`](crate::Http) can read: `http::Request`, and reqwest's. Its methods
@@ -125,14 +138,7 @@ impl<B: Body> HttpRequest for Request<B> {
     }
 
     fn origin(&self) -> Origin<'_> {
-        if let Some(authority) = self.uri().authority() {
-            return Origin::url(self.uri().scheme_str().unwrap_or("http"), authority.as_str());
-        }
-        #[cfg(feature = "axum")]
-        if let Some(route) = self.extensions().get::<axum::extract::MatchedPath>() {
-            return Origin::named(route.as_str());
-        }
-        Origin::SERVICE
+        origin_of(self.uri().scheme_str().unwrap_or(""), self.authority(), self.extensions())
     }
 
     #[inline]
@@ -165,6 +171,15 @@ pub trait ReplayRequest: HttpRequest + Sized {
     /// A copy of the head, around `body`.
     #[doc(hidden)]
     fn copy_with(&mut self, body: Option<Self::Body>) -> Self;
+    /// A cheaper copy of the head, for the types that [`unflatten`](Self::unflatten) can make.
+    #[doc(hidden)]
+    fn flatten(&self) -> Option<FlatHead> {
+        None
+    }
+    #[doc(hidden)]
+    fn unflatten(_head: &FlatHead, _body: Option<Self::Body>) -> Option<Self> {
+        None
+    }
 }
 
 impl<B: ReplayBody> ReplayRequest for Request<B> {
@@ -175,12 +190,20 @@ impl<B: ReplayBody> ReplayRequest for Request<B> {
         Some(self.body_mut())
     }
 
-    #[inline]
     fn copy_with(&mut self, body: Option<B>) -> Self {
         let (parts, original) = std::mem::take(self).into_parts();
         let copy = Request::from_parts(parts.clone(), body.unwrap_or_default());
         *self = Request::from_parts(parts, original);
         copy
+    }
+
+    #[inline]
+    fn flatten(&self) -> Option<FlatHead> {
+        Some(FlatHead::of(self))
+    }
+
+    fn unflatten(head: &FlatHead, body: Option<B>) -> Option<Self> {
+        head.rebuild(body.unwrap_or_default())
     }
 }
 
@@ -233,9 +256,9 @@ pub trait Held {
 impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> HttpResponse for Response<B> {
     type Held = Response<ResponseBody<B>>;
 
-    #[inline]
+    #[inline(always)]
     fn hold(mut self, facts: HttpFacts) -> Self::Held {
-        let stamp = crate::grpc::report::prepare(facts, &mut self);
+        let stamp = facts.prepare(&mut self);
         self.map(|body| ResponseBody::new(body, stamp))
     }
 }
@@ -263,7 +286,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> Held for Response<R
 
     fn attach(&mut self, facts: HttpFacts, report: Report) {
         self.extensions_mut().insert(report);
-        let stamp = crate::grpc::report::prepare(facts, self);
+        let stamp = facts.prepare(self);
         self.body_mut().restamp(stamp);
     }
 

@@ -17,9 +17,16 @@ use crate::rules::Http;
 use crate::saved::{KeyBound, SavedRequest};
 
 impl Http {
-    #[inline]
+    #[inline(always)]
     fn has_key(&self, request: &impl HttpRequest) -> bool {
-        !request.method().is_safe() && request.headers().contains_key(self.key_name())
+        let (headers, name) = (request.headers(), self.key_name());
+        // Hashing the name costs as much as looking at a dozen headers.
+        !request.method().is_safe()
+            && if headers.keys_len() <= 12 {
+                headers.keys().any(|key| key == name)
+            } else {
+                headers.contains_key(name)
+            }
     }
 }
 
@@ -27,7 +34,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
     type Facts = HttpFacts;
     type Target = Target;
 
-    #[inline]
+    #[inline(always)]
     fn facts(&self, request: &Req) -> HttpFacts {
         HttpFacts {
             grpc: request.method() == Method::POST && wire::is_grpc(request.headers()),
@@ -38,7 +45,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn target(&self, request: &Req) -> Target {
         if !self.inbound {
             return request.target();
@@ -63,7 +70,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         request.own_timeout().map(Span::new)
     }
 
-    #[inline]
+    #[inline(always)]
     fn time_limit(&self, request: &Req, facts: HttpFacts) -> Option<RequestLimit> {
         if !facts.grpc && !facts.inbound {
             return None;
@@ -105,17 +112,17 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
     type Held = Res::Held;
     type Output = <Res::Held as Held>::Output;
 
-    #[inline]
+    #[inline(always)]
     fn hold(facts: HttpFacts, response: Res) -> Res::Held {
         response.hold(facts)
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(held: Res::Held) -> Self::Output {
         held.release()
     }
 
-    #[inline]
+    #[inline(always)]
     fn verdict(facts: HttpFacts, held: &Res::Held) -> Verdict {
         facts.verdict(held.head())
     }
@@ -164,9 +171,15 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
 impl<Req: ReplayRequest> Resend<Req> for Http {
     type Saved = SavedRequest<Req>;
 
-    #[inline]
+    #[inline(always)]
     fn save(&self, request: &mut Req, facts: &mut HttpFacts, options: &SaveOptions) -> Self::Saved {
         SavedRequest::new(self, request, facts, options)
+    }
+
+    #[cfg(feature = "tonic")]
+    #[inline]
+    fn has_plans(&self) -> bool {
+        self.rules.as_ref().is_some_and(|rules| rules.service_config.is_some())
     }
 
     #[inline]

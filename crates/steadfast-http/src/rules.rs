@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderName, Response};
-use steadfast_core::kit::{Lease, Linger};
+use steadfast_core::kit::{Lease, Linger, Rare};
 use steadfast_core::protocol::Route;
 use steadfast_core::{IntoOutcome, Outcome, Ruling, Selector, Tag};
 use tower_http::classify::{ClassifiedResponse, ClassifyResponse};
@@ -21,7 +21,7 @@ static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 #[derive(Clone, Default)]
 pub struct Http {
     /// `None` until something is set, which makes the default free to clone.
-    pub(crate) rules: Option<Lease<Rules>>,
+    pub(crate) rules: Rare<Lease<Rules>>,
     pub(crate) inbound: bool,
 }
 
@@ -41,6 +41,8 @@ pub(crate) struct Rules {
 }
 
 impl Linger for Rules {
+    steadfast_core::shelf!(with_shelf, Rules);
+
     fn may_linger(&self) -> bool {
         self.classifier.is_none() && self.tagger.is_none()
     }

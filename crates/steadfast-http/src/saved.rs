@@ -1,19 +1,19 @@
 //! An HTTP request, kept for sending again.
 
 use std::any::Any;
-use std::hash::{Hash, Hasher};
 use std::task::{Context, Poll};
 
-use http::{Extensions, HeaderValue, Method};
-use steadfast_core::kit::Key;
+use http::{Extensions, HeaderName, HeaderValue, Method};
+use steadfast_core::kit::{Key, Rare};
 use steadfast_core::protocol::{Locate, Repeat, Resending, SaveOptions, Saved, Verdict};
 use steadfast_core::{Error, Origin, Tag};
 
 use crate::attempt::RequestHead;
 use crate::facts::HttpFacts;
+use crate::flat::FlatHead;
 use crate::grpc::wire;
 use crate::marks::{Forwarded, Repeatable};
-use crate::message::{HttpRequest, ReplayRequest};
+use crate::message::{HttpRequest, ReplayRequest, origin_of};
 use crate::replay::{Recording, ReplayBody};
 use crate::rules::Http;
 
@@ -34,25 +34,31 @@ const CREDENTIALS: [&str; 8] = [
 pub(crate) struct KeyBound;
 
 enum Kept<B> {
-    /// In the saved request.
-    InMemory,
+    /// `None` for a request with no body at all.
+    InMemory(Option<B>),
     Recording(Recording<B>),
     Nothing,
 }
 
+enum Head<Req> {
+    Flat(FlatHead),
+    /// A request with no body, of a type whose insides we can't reach.
+    Whole(Box<Req>),
+}
+
 /// An HTTP request, kept for sending again.
 pub struct SavedRequest<Req: ReplayRequest> {
-    request: Req,
+    head: Head<Req>,
     body: Kept<Req::Body>,
-    repeat: Repeat,
-    grpc: bool,
-    tag: Option<Box<Tag>>,
+    tag: Rare<Box<Tag>>,
     #[cfg(feature = "tonic")]
     config: Option<std::sync::Arc<crate::grpc::MethodConfig>>,
+    repeat: Repeat,
+    grpc: bool,
 }
 
 impl<Req: ReplayRequest> SavedRequest<Req> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(http: &Http, request: &mut Req, facts: &mut HttpFacts, options: &SaveOptions) -> Self {
         let repeat = repeat(http, request, facts, options);
         #[cfg(feature = "tonic")]
@@ -60,30 +66,38 @@ impl<Req: ReplayRequest> SavedRequest<Req> {
         let may_resend = options.may_resend;
         #[cfg(feature = "tonic")]
         let may_resend = may_resend || config.as_ref().is_some_and(|config| config.plan.is_some());
-        let (body, copy) = match request.body_mut() {
-            _ if !may_resend => (Kept::Nothing, None),
-            None => (Kept::InMemory, None),
+        let marked = http.rules.is_some() || request.extensions().is_some_and(|marks| !marks.is_empty());
+        let tag = if marked { own_tag(http, request).into() } else { Rare::NONE };
+        let head =
+            request.flatten().map_or_else(|| Head::Whole(Box::new(request.copy_with(None))), Head::Flat);
+        let body = match request.body_mut() {
+            _ if !may_resend => Kept::Nothing,
+            None => Kept::InMemory(None),
             Some(body) => match body.share() {
-                Some(copy) => (Kept::InMemory, Some(copy)),
-                None => (Kept::Recording(Recording::start(body, options.replay_limit)), None),
+                Some(copy) => Kept::InMemory(Some(copy)),
+                None => Kept::Recording(Recording::start(body, options.replay_limit)),
             },
         };
-        let own_tag = request.extensions().and_then(Extensions::get::<Tag>).cloned();
-        let tag = own_tag.or_else(|| http.rules.as_ref()?.tagger.as_ref()?(RequestHead(request)));
         Self {
+            head,
             body,
-            repeat,
-            grpc: facts.grpc,
-            tag: tag.map(Box::new),
+            tag,
             #[cfg(feature = "tonic")]
             config,
-            request: request.copy_with(copy),
+            repeat,
+            grpc: facts.grpc,
         }
     }
 }
 
+#[inline(never)]
+fn own_tag(http: &Http, request: &impl HttpRequest) -> Option<Box<Tag>> {
+    let marked = request.extensions().and_then(Extensions::get::<Tag>).cloned();
+    marked.or_else(|| http.rules.as_ref()?.tagger.as_ref()?(RequestHead(request))).map(Box::new)
+}
+
 /// Whether the request may be repeated. This may give it a key, so that it can be.
-#[inline]
+#[inline(always)]
 fn repeat<Req: ReplayRequest>(
     http: &Http,
     request: &mut Req,
@@ -131,7 +145,10 @@ fn is_forwarded(request: &mut impl ReplayRequest) -> bool {
 
 impl<Req: ReplayRequest> Locate for SavedRequest<Req> {
     fn origin(&self) -> Origin<'_> {
-        self.request.origin()
+        match &self.head {
+            Head::Flat(head) => origin_of(head.uri_parts().0, head.uri_parts().1, head.extensions()),
+            Head::Whole(request) => request.origin(),
+        }
     }
 }
 
@@ -144,19 +161,22 @@ impl<Req: ReplayRequest> Saved<Req> for SavedRequest<Req> {
     #[inline]
     fn is_replayable(&self) -> bool {
         match &self.body {
-            Kept::InMemory => true,
+            Kept::InMemory(_) => true,
             Kept::Recording(recording) => recording.is_whole(),
             Kept::Nothing => false,
         }
     }
 
     fn restore(&mut self, resending: Resending) -> Option<Req> {
-        let body = match &self.body {
-            Kept::InMemory => self.request.body_mut().and_then(|body| body.share()),
+        let body = match &mut self.body {
+            Kept::InMemory(body) => body.as_mut().and_then(ReplayBody::share),
             Kept::Recording(recording) => Some(recording.play()?),
             Kept::Nothing => return None,
         };
-        let mut request = self.request.copy_with(body);
+        let mut request = match &mut self.head {
+            Head::Flat(head) => Req::unflatten(head, body)?,
+            Head::Whole(request) => request.copy_with(body),
+        };
         if self.grpc {
             wire::set_previous_attempts(request.headers_mut(), resending.previous_attempts);
         }
@@ -182,8 +202,8 @@ impl<Req: ReplayRequest> Saved<Req> for SavedRequest<Req> {
     fn review(&self, result: Result<&dyn Any, &Error>, verdict: &mut Verdict) {
         let _extensions = result.map(|evidence| evidence.downcast_ref::<Extensions>());
         #[cfg(feature = "hyper")]
-        if let Ok(Some(extensions)) = _extensions {
-            review_foreign_redirect(&self.request, extensions, verdict);
+        if let (Ok(Some(extensions)), Head::Flat(head)) = (_extensions, &self.head) {
+            review_foreign_redirect(head, extensions, verdict);
         }
         #[cfg(feature = "tonic")]
         if let Some(config) = &self.config {
@@ -211,11 +231,18 @@ impl<Req: ReplayRequest> Saved<Req> for SavedRequest<Req> {
                 M::QUERY,
             ]
         };
-        STANDARD.iter().find(|method| *method == self.request.method() && !self.grpc).map(Method::as_str)
+        let own = match &self.head {
+            Head::Flat(head) => head.method(),
+            Head::Whole(request) => request.method(),
+        };
+        STANDARD.iter().find(|method| *method == own && !self.grpc).map(Method::as_str)
     }
 
     fn path(&self) -> &str {
-        self.request.path()
+        match &self.head {
+            Head::Flat(head) => head.uri_parts().2.split('?').next().unwrap_or(""),
+            Head::Whole(request) => request.path(),
+        }
     }
 
     fn tag(&self) -> Option<&Tag> {
@@ -223,7 +250,15 @@ impl<Req: ReplayRequest> Saved<Req> for SavedRequest<Req> {
     }
 
     fn tenant(&self) -> Key {
-        Key::of(Credentials(&self.request))
+        match &self.head {
+            Head::Flat(head) => {
+                tenant(head.uri_parts().1, head.headers().map(|(name, value, _)| (name, value)))
+            }
+            Head::Whole(request) => tenant(
+                request.authority(),
+                request.headers().iter().map(|(name, value)| (name, value.as_bytes())),
+            ),
+        }
     }
 
     #[cfg(feature = "tonic")]
@@ -241,11 +276,11 @@ impl<Req: ReplayRequest> Saved<Req> for SavedRequest<Req> {
 
 /// tower-http's own redirect layer leaves the final URI on the response.
 #[cfg(feature = "hyper")]
-fn review_foreign_redirect(request: &impl HttpRequest, extensions: &Extensions, verdict: &mut Verdict) {
+fn review_foreign_redirect(head: &FlatHead, extensions: &Extensions, verdict: &mut Verdict) {
     use steadfast_core::protocol::Delivery;
     let last = extensions.get::<tower_http::follow_redirect::RequestUri>();
     let Some(last) = last.filter(|_| extensions.get::<crate::trace::Trace>().is_none()) else { return };
-    if request.uri() != Some(&last.0) {
+    if head.uri().as_ref() != Some(&last.0) {
         verdict.doubt();
     } else if verdict.delivery == Delivery::NotProcessed {
         // A redirect back to the same URI leaves no trace, so this is too weak to resend a POST on.
@@ -253,15 +288,11 @@ fn review_foreign_redirect(request: &impl HttpRequest, extensions: &Extensions, 
     }
 }
 
-struct Credentials<'a, Req>(&'a Req);
-
-impl<Req: HttpRequest> Hash for Credentials<'_, Req> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.authority().rsplit_once('@').map(|(userinfo, _)| userinfo).hash(state);
-        for (index, name) in CREDENTIALS.into_iter().enumerate() {
-            self.0.headers().get_all(name).iter().for_each(|value| (index, value.as_bytes()).hash(state));
-        }
-    }
+/// A hash of the userinfo and the credential headers, in whatever order those come.
+fn tenant<'a>(authority: &str, headers: impl Iterator<Item = (&'a HeaderName, &'a [u8])>) -> Key {
+    let userinfo = Key::of(authority.rsplit_once('@').map(|(userinfo, _)| userinfo));
+    let credentials = headers.filter(|(name, _)| CREDENTIALS.contains(&name.as_str()));
+    credentials.fold(userinfo, |all, credential| all.and(Key::of(credential)))
 }
 
 impl<Req: ReplayRequest> std::fmt::Debug for SavedRequest<Req> {

@@ -1,6 +1,6 @@
 //! What one call keeps from its start, and its dealings with the layer's shared state.
 
-use steadfast_core::kit::{Itinerary, Key, Lease, Moment, ambient};
+use steadfast_core::kit::{Itinerary, Key, Lease, Moment, Rare, ambient};
 use steadfast_core::protocol::{Locate, Plan, Repeat, Resend, Saved, Verdict};
 use steadfast_core::{ErrorKind, EventKind, Origin, Scope, Tag};
 use tower::Service;
@@ -11,15 +11,15 @@ use crate::shared::{RetrySettings, Shared};
 /// A call's hold on its layer. It counts as in flight until this is left or dropped.
 pub(crate) struct Standing {
     pub(crate) shared: Lease<Shared>,
-    picked: Option<Lease<RetrySettings>>,
+    picked: Rare<Lease<RetrySettings>>,
     service: u32,
     flight: Flight,
 }
 
 impl Standing {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(shared: Lease<Shared>, picked: Option<Lease<RetrySettings>>, service: u32) -> Self {
-        Self { flight: shared.scopes.flights.enter(), shared, picked, service }
+        Self { flight: shared.scopes.flights.enter(), shared, picked: picked.into(), service }
     }
 
     #[inline]
@@ -27,14 +27,14 @@ impl Standing {
         self.picked.as_deref().unwrap_or(&self.shared.settings)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave(&mut self) {
         self.shared.scopes.flights.leave(&mut self.flight);
     }
 }
 
 impl Drop for Standing {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.leave();
     }
@@ -79,11 +79,16 @@ impl<S: Service<Req> + Clone, P: Resend<Req>, Req> Call<S, P, Req> {
         self.shared().events.emit(Some(self.origin()), kind);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn emit_attempt(&self, number: u32, verdict: &Verdict, error: Option<ErrorKind>) {
         if self.shared().events.is_heard() {
-            self.emit(EventKind::attempt(number, self.saved.method(), verdict, error));
+            self.tell_of_attempt(number, *verdict, error);
         }
+    }
+
+    #[inline(never)]
+    fn tell_of_attempt(&self, number: u32, verdict: Verdict, error: Option<ErrorKind>) {
+        self.emit(EventKind::attempt(number, self.saved.method(), &verdict, error));
     }
 
     /// The scopes that cover it.
@@ -126,17 +131,28 @@ impl<S: Service<Req> + Clone, P: Resend<Req>, Req> Call<S, P, Req> {
     }
 
     /// Tells a default per-attempt limit below us whether cutting this attempt short could help.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hint_attempt_limit(&self) {
         let repeatable = matches!(self.saved.repeat(), Repeat::Safe | Repeat::Keyed)
             && !self.planned
             && self.saved.is_replayable();
-        ambient::hints(|hints| hints.repeatable = repeatable);
+        ambient::hint_repeatable(repeatable);
     }
 
     /// A server that answers earns its origin some retries and hedges.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn earn(&self) {
+        let shared = self.shared();
+        if !shared.state.retries.0.is_empty()
+            || !shared.state.hedges.0.is_empty()
+            || shared.custom_budget.is_some()
+        {
+            self.deposit();
+        }
+    }
+
+    #[inline(never)]
+    fn deposit(&self) {
         let (shared, settings) = (self.shared(), self.settings());
         if let Some(budget) = &settings.budget {
             shared.state.retries.deposit(budget.per_success, || self.key());

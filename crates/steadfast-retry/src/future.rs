@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Deadline, Moment, ambient};
+use steadfast_core::kit::{Alarm, Deadline, Rare, ambient};
 use steadfast_core::protocol::{Classify, Delivery, Facts, Resend, Saved};
 use steadfast_core::{BoxError, Error, EventKind, Phase};
 use tower::Service;
@@ -26,9 +26,9 @@ pin_project! {
         #[pin]
         first: Option<S::Future>,
         call: Call<S, P, Req>,
-        course: Option<Box<Course<S, P, Req>>>,
+        course: Rare<Box<Course<S, P, Req>>>,
         // The request's own limit on the whole call.
-        deadline: Option<Box<Deadline>>,
+        deadline: Rare<Box<Deadline>>,
         alarm: Alarm,
     }
 }
@@ -38,49 +38,15 @@ where
     S: Service<Req>,
     P: Resend<Req> + Classify<Req, S::Response>,
 {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         first: Option<S::Future>,
         call: Call<S, P, Req>,
         course: Option<Box<Course<S, P, Req>>>,
         deadline: Option<Box<Deadline>>,
     ) -> Self {
-        Self { first, call, course, deadline, alarm: Alarm::default() }
+        Self { first, call, course: course.into(), deadline: deadline.into(), alarm: Alarm::default() }
     }
-}
-
-/// Moves the call on, leaving the deadline to the caller.
-#[inline]
-fn advance<S, P, Req>(
-    mut first: Pin<&mut Option<S::Future>>,
-    call: &mut Call<S, P, Req>,
-    course: &mut Option<Box<Course<S, P, Req>>>,
-    cx: &mut Context<'_>,
-) -> Poll<Result<P::Output, Error>>
-where
-    S: Service<Req, Error: Into<BoxError>> + Clone,
-    P: Resend<Req> + Classify<Req, S::Response>,
-{
-    if let Some(course) = course {
-        return course.poll(call, first, cx);
-    }
-    call.hint_attempt_limit();
-    let result = match ready!(first.as_mut().as_pin_mut().expect("polled after completion").poll(cx)) {
-        Ok(response) => {
-            let held = P::hold(call.facts, response);
-            let verdict = P::verdict(call.facts, &held);
-            let unwatched = !call.protocol.has_classifier() && call.saved.throttle().is_none();
-            if verdict.delivery == Delivery::Succeeded && unwatched && call.settings().buffer_limit == 0 {
-                call.earn();
-                call.emit_attempt(1, &verdict, None);
-                return Poll::Ready(Ok(P::release(held)));
-            }
-            Ok(held)
-        }
-        Err(error) => Err(call.facts.error(error)),
-    };
-    first.set(None);
-    Course::after_first(result, call, course, first, cx)
 }
 
 impl<S, P, Req> Future for RetryFuture<S, P, Req>
@@ -91,25 +57,85 @@ where
     type Output = Result<P::Output, Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let mut step = |cx: &mut Context<'_>| advance(this.first.as_mut(), this.call, this.course, cx);
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.as_mut().project();
+        let (call, unusual) = (this.call, this.course.is_some() || this.deadline.is_some());
+        let Some(first) = this.first.as_pin_mut().filter(|_| !unusual) else {
+            return self.poll_course(None, cx);
+        };
+        call.hint_attempt_limit();
+        let result = match first.poll(cx) {
+            Poll::Ready(Ok(response)) => {
+                let held = P::hold(call.facts, response);
+                let verdict = P::verdict(call.facts, &held);
+                let unwatched = !call.protocol.has_classifier() && call.saved.throttle().is_none();
+                if verdict.delivery == Delivery::Succeeded && unwatched && call.settings().buffer_limit == 0 {
+                    call.earn();
+                    call.emit_attempt(1, &verdict, None);
+                    call.standing.leave();
+                    return Poll::Ready(Ok(P::release(held)));
+                }
+                Ok(held)
+            }
+            Poll::Ready(Err(error)) => Err(call.facts.error(error)),
+            Poll::Pending => {
+                let deadline = ready!(ambient::poll_expired(this.alarm, cx));
+                return Poll::Ready(self.end(Err(deadline)));
+            }
+        };
+        self.poll_course(Some(result), cx)
+    }
+}
+
+impl<S, P, Req> RetryFuture<S, P, Req>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, S::Response>,
+{
+    /// `landed`: the result of the first attempt, if it has only just come.
+    #[inline(never)]
+    fn poll_course(
+        mut self: Pin<&mut Self>,
+        landed: Option<Result<P::Held, Error>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<P::Output, Error>> {
+        let mut this = self.as_mut().project();
+        let step = |cx: &mut Context<'_>| match landed {
+            Some(result) => {
+                this.first.set(None);
+                Course::after_first(result, this.call, this.course, this.first, cx)
+            }
+            None => this
+                .course
+                .get_or_insert_with(|| Box::new(Course::under_way()))
+                .poll(this.call, this.first, cx),
+        };
         let ended = match this.deadline.as_deref_mut() {
             None => match step(cx) {
                 Poll::Ready(result) => Ok(result),
                 Poll::Pending => Err(ready!(ambient::poll_expired(this.alarm, cx))),
             },
             Some(own) => {
-                let announced: Moment = own.at;
+                let announced = own.at;
                 ready!(ambient::within(own, announced, this.alarm, cx, step))
             }
         };
+        Poll::Ready(self.end(ended))
+    }
+
+    /// Ends the call with its result, or because a deadline has passed.
+    #[inline(never)]
+    fn end(
+        self: Pin<&mut Self>,
+        ended: Result<Result<P::Output, Error>, Deadline>,
+    ) -> Result<P::Output, Error> {
+        let mut this = self.project();
         let mut result = ended.unwrap_or_else(|deadline| {
             let course = this.course.get_or_insert_with(|| Box::new(Course::under_way()));
             let phase = if course.is_in_flight() { Phase::Response } else { Phase::Sending };
             course.cut_short(Error::expired(deadline, phase), this.call)
         });
-        if let (Err(error), Some(own)) = (&mut result, this.deadline)
+        if let (Err(error), Some(own)) = (&mut result, &**this.deadline)
             && let Some(timed_out) = error.claim_timeout(own)
         {
             this.call.emit(EventKind::Timeout(timed_out));
@@ -119,7 +145,7 @@ where
             this.call.release_service();
         }
         this.call.standing.leave();
-        Poll::Ready(result)
+        result
     }
 }
 

@@ -59,19 +59,61 @@ where
         self.inner.poll_ready(cx).map_err(|error| Error::unready(error.into()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, mut request: Req) -> Self::Future {
+        let (shared, protocol) = (&*self.shared, &self.protocol);
+        let mut facts = protocol.facts(&request);
+        let usual = shared.live.is_none()
+            && shared.settings.hedging.is_none()
+            && shared.settings.policy.max_retries > 0
+            && !Itinerary::is_shown()
+            && ambient::current().at == Moment::NEVER
+            && !protocol.has_plans()
+            && protocol.time_limit(&request, facts).is_none();
+        if !usual {
+            return self.call_with_care(request, facts, None);
+        }
+        // Counted before the stop flag is read, so that a drain can't miss it.
+        let standing = Standing::enter(self.shared.clone(), None, self.id);
+        if !shared.scopes.is_quiet() {
+            return self.call_with_care(request, facts, Some(standing));
+        }
+        let saved = protocol.save(&mut request, &mut facts, &shared.settings.save);
+        let (protocol, spare) = (protocol.clone(), self.inner.clone());
+        let (first, trip) = Itinerary::begin(|| self.inner.call(request));
+        let service = mem::replace(&mut self.inner, spare);
+        RetryFuture::new(
+            Some(first),
+            Call { service, protocol, facts, saved, standing, trip, planned: false },
+            None,
+            None,
+        )
+    }
+}
+
+impl<S: Clone, P> Retry<S, P> {
+    /// Any call: one that may be held back or hedged, or has a deadline, a plan or a layer above.
+    #[inline(never)]
+    fn call_with_care<Req>(
+        &mut self,
+        mut request: Req,
+        mut facts: P::Facts,
+        standing: Option<Standing>,
+    ) -> RetryFuture<S, P, Req>
+    where
+        S: Service<Req>,
+        P: Resend<Req> + Classify<Req, S::Response>,
+    {
         let protocol = &self.protocol;
         let picked = self
             .shared
             .live
             .as_ref()
             .and_then(|live| protocol.with_route(&request, |route| live.pick(route)));
-        let standing = Standing::enter(self.shared.clone(), picked, self.id);
+        let standing = standing.unwrap_or_else(|| Standing::enter(self.shared.clone(), picked, self.id));
         let settings = standing.settings();
         let mut options = settings.save;
         options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
-        let mut facts = protocol.facts(&request);
         let limit = protocol.time_limit(&request, facts);
         let deadline = limit.map(|limit| Box::new(limit.deadline(Span::FOREVER).started(Moment::now())));
         let saved = protocol.save(&mut request, &mut facts, &options);

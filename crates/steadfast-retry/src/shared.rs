@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use steadfast_core::InvalidSetting;
-use steadfast_core::kit::{Dice, Events, Lease, Linger, Live, ServiceIds, Span, Table};
+use steadfast_core::kit::{Dice, Events, Lease, Linger, Live, ServiceIds, Span, Table, Tunable};
 use steadfast_core::protocol::{SaveOptions, Verdict};
 use tower::retry::budget::Budget;
 
@@ -41,7 +41,13 @@ pub struct RetrySettings {
     pub partition: Option<Arc<str>>,
 }
 
-impl Linger for RetrySettings {}
+impl Linger for RetrySettings {
+    steadfast_core::shelf!(with_shelf, RetrySettings);
+}
+
+impl Tunable for RetrySettings {
+    steadfast_core::shelf!(with_live_shelf, Live<RetrySettings>);
+}
 
 impl Default for RetrySettings {
     fn default() -> Self {
@@ -113,6 +119,8 @@ impl Shared {
 }
 
 impl Linger for Shared {
+    steadfast_core::shelf!(with_shelf, Shared);
+
     #[inline]
     fn may_linger(&self) -> bool {
         !self.events.has_listeners() && self.backoff.is_none() && self.custom_budget.is_none()

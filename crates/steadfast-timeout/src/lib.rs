@@ -20,6 +20,7 @@
 //! [`TimeoutLayer`] for the settings.
 #![forbid(unsafe_code)]
 
+mod clock;
 mod future;
 mod layer;
 mod service;

@@ -2,13 +2,14 @@
 
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Alarm, Deadline, Moment, Span, ambient};
+use steadfast_core::kit::{Alarm, Deadline, Moment, Rare, Span, ambient};
 use steadfast_core::protocol::{Facts, LimitBody, Progress, Protocol, RequestLimit, Route};
 use steadfast_core::{BoxError, Error, Origin, Phase};
 use steadfast_http::Http;
 use tower::Service;
 
-use crate::future::{Clock, TimeoutFuture};
+use crate::clock::Clock;
+use crate::future::TimeoutFuture;
 use crate::layer::TimeoutLayer;
 use crate::settings::TimeoutSettings;
 
@@ -17,7 +18,7 @@ use crate::settings::TimeoutSettings;
 pub struct Timeout<S, P = Http> {
     inner: S,
     layer: TimeoutLayer<P>,
-    wait: Option<Box<Wait>>,
+    wait: Rare<Box<Wait>>,
 }
 
 /// A wait for the inner service's readiness, which the next call pays for.
@@ -32,7 +33,7 @@ struct Wait {
 
 impl<S, P> Timeout<S, P> {
     pub(crate) fn new(inner: S, layer: TimeoutLayer<P>) -> Self {
-        Self { inner, layer, wait: None }
+        Self { inner, layer, wait: Rare::NONE }
     }
 
     /// The service inside.
@@ -65,7 +66,7 @@ impl<S, P> Timeout<S, P> {
 
     /// Sends `request`, with `progress` of its upload to restart a gentle limit.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn call_watched<Req>(
         &mut self,
         mut request: Req,
@@ -77,33 +78,78 @@ impl<S, P> Timeout<S, P> {
     {
         let TimeoutLayer { settings, live, events, protocol } = &self.layer;
         let facts = protocol.facts(&request);
-        let live = live.as_ref().and_then(|live| protocol.with_route(&request, |route| live.pick(route)));
+        let usual = live.is_none()
+            && self.wait.is_none()
+            && progress.is_none()
+            && settings.is_simple()
+            && ambient::current().at == Moment::NEVER
+            && protocol.limit_override(&request).is_none()
+            && protocol.time_limit(&request, facts).is_none();
+        if usual {
+            let inner = Some(self.inner.call(request));
+            return TimeoutFuture {
+                inner,
+                clock: Clock::new(settings, events),
+                alarm: Alarm::default(),
+                facts,
+            };
+        }
+        let (clock, in_time) = self.prepare(&mut request, facts, progress);
+        TimeoutFuture {
+            inner: in_time.then(|| self.inner.call(request)),
+            clock,
+            alarm: Alarm::default(),
+            facts,
+        }
+    }
+
+    /// Works out the limits of any call, and says whether there is time to send it.
+    #[inline(never)]
+    fn prepare<Req>(
+        &mut self,
+        request: &mut Req,
+        facts: P::Facts,
+        progress: Option<Progress>,
+    ) -> (Clock, bool)
+    where
+        P: Protocol<Req>,
+    {
+        let TimeoutLayer { settings, live, events, protocol } = &self.layer;
+        let live = live.as_ref().and_then(|live| protocol.with_route(request, |route| live.pick(route)));
         let settings: &TimeoutSettings = live.as_deref().unwrap_or(settings);
-        let mut clock = Clock::new(settings, progress, events.clone());
-        if let Some(span) = protocol.limit_override(&request) {
+        let mut clock = Clock::new(settings, events);
+        if let Some(span) = protocol.limit_override(request) {
             clock.replace(RequestLimit { span, by_caller: true }.deadline(settings.limit), settings);
         }
-        if let Some(limit) = protocol.time_limit(&request, facts) {
+        if let Some(limit) = protocol.time_limit(request, facts) {
             clock.add_whole_call(limit.deadline(settings.limit).started(Moment::now()), settings);
         }
-        let mut too_late = (clock.own.span == Span::ZERO).then(|| clock.own.started(Moment::now()));
-        if let Some(wait) = self.wait.take() {
-            too_late = too_late.or(wait.charge(&mut clock.own));
+        clock.complete(settings, progress);
+        let mut too_late = self.wait.take().and_then(|wait| wait.charge(&mut clock.own));
+        if clock.own.span() == Span::ZERO {
+            clock.own = clock.own.started(Moment::now());
+            too_late = Some(clock.own);
         }
         if let Some(deadline) = too_late.or_else(ambient::expired) {
-            let error = facts.present(Error::expired(deadline, Phase::Sending));
-            return TimeoutFuture::failed(error, facts, clock);
+            clock.extras().unsent = Some(facts.present(Error::expired(deadline, Phase::Sending)));
+            return (clock, false);
         }
-        clock.start_if_serving();
         let announced = ambient::announced().min(clock.announced());
         if announced != Moment::NEVER {
-            protocol.announce(&mut request, facts, announced);
+            protocol.announce(request, facts, announced);
         }
-        TimeoutFuture::sent(self.inner.call(request), facts, clock)
+        (clock, true)
     }
 }
 
 impl Wait {
+    #[cold]
+    fn end(&mut self) {
+        if !matches!(self.ended, Some(Ok(_))) {
+            self.ended = Some(Ok(Moment::now() - self.began));
+        }
+    }
+
     /// Takes the wait out of a call's time. Gives the deadline that passed, if none is left.
     fn charge(self, own: &mut Deadline) -> Option<Deadline> {
         match self.ended? {
@@ -112,18 +158,18 @@ impl Wait {
                 Some(deadline)
             }
             // Whoever was waiting would have been woken at the limit, so they left, and this is a new call.
-            Ok(waited) if waited >= self.own.span || own.at == Moment::NEVER => None,
+            Ok(waited) if waited >= self.own.span() || own.at == Moment::NEVER => None,
             Ok(waited) => {
                 let now = Moment::now();
-                own.at = own.started(now).at.min(now + (own.span - waited));
-                (waited >= own.span).then_some(*own)
+                own.at = own.started(now).at.min(now + (own.span() - waited));
+                (waited >= own.span()).then_some(*own)
             }
         }
     }
 }
 
 impl<S: Clone, P: Clone> Clone for Timeout<S, P> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         Self::new(self.inner.clone(), self.layer.clone())
     }
@@ -143,13 +189,13 @@ where
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let Poll::Ready(result) = self.inner.poll_ready(cx) else { return self.keep_waiting(cx).map(Ok) };
-        if let Some(wait) = self.wait.as_mut().filter(|wait| !matches!(wait.ended, Some(Ok(_)))) {
-            wait.ended = Some(Ok(Moment::now() - wait.began));
+        if let Some(wait) = self.wait.as_mut() {
+            wait.end();
         }
         Poll::Ready(result.map_err(|error| Error::unready(error.into())))
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         self.call_watched(request, None)
     }

@@ -1,7 +1,7 @@
 //! A timeout layer's plain-data settings.
 
 use steadfast_core::Limit;
-use steadfast_core::kit::{Linger, Span};
+use steadfast_core::kit::{Linger, Live, Span, Tunable};
 
 /// Everything about a timeout layer that a config can set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,9 +19,21 @@ pub struct TimeoutSettings {
     pub body: Span,
 }
 
-impl Linger for TimeoutSettings {}
+impl Linger for TimeoutSettings {
+    steadfast_core::shelf!(with_shelf, TimeoutSettings);
+}
+
+impl Tunable for TimeoutSettings {
+    steadfast_core::shelf!(with_live_shelf, Live<TimeoutSettings>);
+}
 
 impl TimeoutSettings {
+    /// Whether a call can start its clock from these alone, and need not read the time to.
+    #[inline]
+    pub(crate) fn is_simple(&self) -> bool {
+        self.limit > Span::ZERO && self.body == Span::FOREVER && self.name != Limit::Handler
+    }
+
     /// An explicit limit.
     pub const fn new(limit: Span, name: Limit) -> Self {
         Self { limit, name, gentle: false, idle: None, body: Span::FOREVER }

@@ -9,128 +9,169 @@
 use std::cell::Cell;
 use std::task::{Context, Poll};
 
-use crate::alarm::{Alarm, WakerId};
+use crate::alarm::Alarm;
 use crate::limit::Deadline;
 use crate::moment::Moment;
 
-#[derive(Clone, Copy)]
-struct Frame {
-    deadline: Deadline,
-    /// The earliest deadline that covers a whole call, and so may be sent to a server.
-    announced: Moment,
-    /// The waker that the frame's owner will wake at `wake`.
-    waker: WakerId,
-    wake: Moment,
-}
-
-struct Ambient {
-    frame: Cell<Frame>,
-    /// A clock reading taken since the innermost frame was entered, or `Moment::PAST`.
-    now: Cell<Moment>,
-    hints: Cell<AttemptHints>,
-}
-
+// Separate cells, each read and written whole: a wide load of narrow stores stalls the processor.
 thread_local! {
-    static AMBIENT: Ambient = const {
-        let frame = Frame {
-            deadline: Deadline::NONE,
-            announced: Moment::NEVER,
-            waker: WakerId::NONE,
-            wake: Moment::NEVER,
-        };
-        let hints = AttemptHints { progress: Moment::PAST, repeatable: true };
-        Ambient { frame: Cell::new(frame), now: Cell::new(Moment::PAST), hints: Cell::new(hints) }
-    };
+    static DEADLINE: Cell<Deadline> = const { Cell::new(Deadline::NONE) };
+    /// The earliest deadline that covers a whole call, and so may be sent to a server.
+    static ANNOUNCED: Cell<Moment> = const { Cell::new(Moment::NEVER) };
+    /// The address of the waker that the innermost timeout was polled with, and will see woken.
+    static WAKER: Cell<usize> = const { Cell::new(0) };
+    /// When the timeouts inside that one have asked to be woken.
+    static WAKE: Cell<Moment> = const { Cell::new(Moment::NEVER) };
+    /// A clock reading taken since the innermost timeout was entered, or `Moment::PAST`.
+    static NOW: Cell<Moment> = const { Cell::new(Moment::PAST) };
+
+    // What the layers of a `ResilienceLayer` tell its default per-attempt limit. Each writes its part
+    // just before polling inward, and no other code runs before the limit reads it.
+    static PROGRESS: Cell<Moment> = const { Cell::new(Moment::PAST) };
+    static REPEATABLE: Cell<bool> = const { Cell::new(true) };
 }
 
-/// What the layers of a `ResilienceLayer` tell its default per-attempt limit. Each writes its part
-/// just before polling inward, and no other code runs before the limit reads it.
-#[derive(Clone, Copy, Debug)]
-pub struct AttemptHints {
-    /// When the upload last moved, or `Moment::PAST`.
-    pub progress: Moment,
-    /// Whether the request could be sent again if this attempt were cut short.
-    pub repeatable: bool,
-}
-
-/// Edits the hints and returns them.
+/// Says when the upload last moved, or `Moment::PAST`.
 #[inline]
-pub fn hints(edit: impl FnOnce(&mut AttemptHints)) -> AttemptHints {
-    let mut hints = AMBIENT.with(|ambient| ambient.hints.get());
-    edit(&mut hints);
-    AMBIENT.with(|ambient| ambient.hints.set(hints));
-    hints
+pub fn hint_progress(progress: Moment) {
+    PROGRESS.set(progress);
 }
 
+/// Says whether the request could be sent again if this attempt were cut short.
 #[inline]
-fn frame() -> Frame {
-    AMBIENT.with(|ambient| ambient.frame.get())
+pub fn hint_repeatable(repeatable: bool) {
+    REPEATABLE.set(repeatable);
 }
 
+/// What [`hint_progress`] and [`hint_repeatable`] last said.
 #[inline]
-fn set_frame(frame: Frame) {
-    AMBIENT.with(|ambient| ambient.frame.set(frame));
+pub fn hints() -> (Moment, bool) {
+    (PROGRESS.get(), REPEATABLE.get())
 }
 
 /// The deadline in force, which may not have started yet.
 #[inline]
 pub fn current() -> Deadline {
-    frame().deadline
+    DEADLINE.get()
 }
 
 /// The deadline to tell a server of, or `Moment::NEVER`.
 #[inline]
 pub fn announced() -> Moment {
-    frame().announced
+    ANNOUNCED.get()
 }
 
 /// The deadline in force, if it has already passed. Nothing may be sent then.
-#[inline]
+#[inline(always)]
 pub fn expired() -> Option<Deadline> {
+    #[inline(never)]
+    fn has_come(at: Moment) -> bool {
+        at != Moment::PAST && Moment::now() >= at
+    }
     let deadline = current();
-    (deadline.at != Moment::NEVER && deadline.is_started() && Moment::now() >= deadline.at)
-        .then_some(deadline)
+    (deadline.at != Moment::NEVER && has_come(deadline.at)).then_some(deadline)
 }
 
-#[inline]
+#[inline(always)]
 fn shared_now() -> Moment {
-    let mut now = AMBIENT.with(|ambient| ambient.now.get());
+    let mut now = NOW.get();
     if now == Moment::PAST {
         now = Moment::now();
-        AMBIENT.with(|ambient| ambient.now.set(now));
+        NOW.set(now);
     }
     now
 }
 
-/// Puts the outer frame back, also when the inner future panics.
-struct Restore(Frame);
+/// A borrowed waker can't move or change while the poll that it was lent to is running.
+#[inline(always)]
+fn address(cx: &Context<'_>) -> usize {
+    std::ptr::from_ref(cx.waker()) as usize
+}
 
-impl Restore {
-    #[inline]
-    fn enter(outer: Frame, inner: Frame) -> Self {
-        set_frame(inner);
-        AMBIENT.with(|ambient| ambient.now.set(Moment::PAST));
-        Self(outer)
+/// The frame outside, which is put back also when the inner future panics.
+struct Outer {
+    deadline: Deadline,
+    announced: Moment,
+    waker: usize,
+    wake: Moment,
+}
+
+impl Outer {
+    #[inline(always)]
+    fn enter(deadline: Deadline, announced: Moment, waker: usize) -> Self {
+        NOW.set(Moment::PAST);
+        Self {
+            deadline: DEADLINE.replace(deadline),
+            announced: ANNOUNCED.replace(announced),
+            waker: WAKER.replace(waker),
+            wake: WAKE.replace(Moment::NEVER),
+        }
     }
 }
 
-impl Drop for Restore {
-    #[inline]
+impl Drop for Outer {
+    #[inline(always)]
     fn drop(&mut self) {
-        set_frame(self.0);
+        DEADLINE.set(self.deadline);
+        ANNOUNCED.set(self.announced);
+        WAKER.set(self.waker);
+        WAKE.set(self.wake);
     }
 }
 
 /// Runs `f` under `deadline` in place of the current one. Nobody wakes the calls inside for it, so
 /// they set their own alarms.
 pub(super) fn replacing<R>(deadline: Deadline, announced: Moment, f: impl FnOnce() -> R) -> R {
-    let _restore =
-        Restore::enter(frame(), Frame { deadline, announced, waker: WakerId::NONE, wake: Moment::NEVER });
+    let _outer = Outer::enter(deadline, announced, 0);
     f()
 }
 
-/// Polls `inner` under `own` and whatever deadline is already in force. If it is still pending once
-/// the earlier of the two has passed, gives that one as the error.
+/// A timeout's hold on the deadline while it polls what it wraps.
+#[must_use]
+pub struct Frame(Outer);
+
+impl Frame {
+    /// Puts `own` in force, unless an earlier deadline already is.
+    #[inline(always)]
+    pub fn enter(own: Deadline, announce: Moment, cx: &Context<'_>) -> Self {
+        Self(Outer::enter(current().earlier(own), announced().min(announce), address(cx)))
+    }
+
+    /// Ends a poll that left the inner future pending. Ready once the deadline in force has passed.
+    #[inline(always)]
+    pub fn poll_expired(
+        mut self,
+        own: &mut Deadline,
+        alarm: &mut Alarm,
+        cx: &mut Context<'_>,
+    ) -> Poll<Deadline> {
+        let (deadline, mut wake) = (current(), WAKE.get());
+        if deadline.at != Moment::NEVER {
+            let now = shared_now();
+            own.at = own.started(now).at;
+            let deadline = deadline.started(now);
+            if now >= deadline.at {
+                return Poll::Ready(deadline);
+            }
+            wake = wake.min(deadline.at);
+        }
+        if self.0.waker == address(cx) {
+            self.0.wake = self.0.wake.min(wake);
+        } else {
+            drop(self);
+            alarm.wake_at(wake, cx);
+        }
+        Poll::Pending
+    }
+}
+
+impl std::fmt::Debug for Frame {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Frame").finish_non_exhaustive()
+    }
+}
+
+/// Polls `inner` in a [`Frame`]. If it is still pending at the deadline, gives that as the error.
 #[inline]
 pub fn within<T>(
     own: &mut Deadline,
@@ -139,46 +180,32 @@ pub fn within<T>(
     cx: &mut Context<'_>,
     inner: impl FnOnce(&mut Context<'_>) -> Poll<T>,
 ) -> Poll<Result<T, Deadline>> {
-    let (outer, waker) = (frame(), WakerId::of(cx.waker()));
-    let deadline = outer.deadline.earlier(*own);
-    let announced = outer.announced.min(announce);
-    let mut restore = Restore::enter(outer, Frame { deadline, announced, waker, wake: Moment::NEVER });
-    if let Poll::Ready(value) = inner(cx) {
-        return Poll::Ready(Ok(value));
+    let frame = Frame::enter(*own, announce, cx);
+    match inner(cx) {
+        Poll::Ready(value) => Poll::Ready(Ok(value)),
+        Poll::Pending => frame.poll_expired(own, alarm, cx).map(Err),
     }
-    let mut wake = frame().wake;
-    if deadline.at != Moment::NEVER {
-        let now = shared_now();
-        *own = own.started(now);
-        let deadline = deadline.started(now);
-        if now >= deadline.at {
-            return Poll::Ready(Err(deadline));
-        }
-        wake = wake.min(deadline.at);
-    }
-    if outer.waker == waker {
-        restore.0.wake = outer.wake.min(wake);
-    } else {
-        alarm.wake_at(wake, cx);
-    }
-    Poll::Pending
 }
 
 /// For a layer with no limit of its own that is about to return `Pending`: ready once the deadline
 /// in force has passed.
-#[inline]
+#[inline(always)]
 pub fn poll_expired(alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<Deadline> {
-    let frame = frame();
-    if frame.deadline.at == Moment::NEVER {
+    #[cold]
+    fn wake_alone(at: Moment, alarm: &mut Alarm, cx: &mut Context<'_>) {
+        alarm.wake_at(at, cx);
+    }
+    let deadline = current();
+    if deadline.at == Moment::NEVER {
         return Poll::Pending;
     }
     let now = shared_now();
-    let deadline = frame.deadline.started(now);
+    let deadline = deadline.started(now);
     if now >= deadline.at {
         return Poll::Ready(deadline);
     }
-    if frame.waker != WakerId::of(cx.waker()) {
-        alarm.wake_at(deadline.at, cx);
+    if WAKER.get() != address(cx) {
+        wake_alone(deadline.at, alarm, cx);
     }
     Poll::Pending
 }

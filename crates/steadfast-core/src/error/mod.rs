@@ -156,11 +156,12 @@ impl Error {
     pub fn expired(deadline: Deadline, phase: Phase) -> Self {
         let mut verdict = if phase == Phase::Sending { Verdict::UNREACHABLE } else { Verdict::BROKEN };
         verdict.out_of_time = true;
-        if deadline.shortened {
+        if deadline.is_shortened() {
             verdict.health = Health::Neutral;
         }
         let mut error = Self::new(ErrorKind::Timeout, verdict, None);
-        error.0.timed_out = Some(TimedOut { limit: deadline.limit, after: deadline.span.duration(), phase });
+        error.0.timed_out =
+            Some(TimedOut { limit: deadline.limit(), after: deadline.span().duration(), phase });
         error.0.unclaimed = Some(deadline.at);
         error
     }

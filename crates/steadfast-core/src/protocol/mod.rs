@@ -57,10 +57,7 @@ impl RequestLimit {
     /// counts as shortened if it is below the default.
     pub fn deadline(self, usual: Span) -> Deadline {
         let usual = if usual == Span::FOREVER { Span::new(DEFAULT_TIMEOUT) } else { usual };
-        Deadline {
-            shortened: self.by_caller && self.span < usual,
-            ..Deadline::new(self.span, Limit::Request)
-        }
+        Deadline::new(self.span, Limit::Request).shortened_if(self.by_caller && self.span < usual)
     }
 }
 

@@ -192,6 +192,12 @@ pub trait Resend<Req>: Protocol<Req> {
     /// Keeps a copy of `request`, which may be changed to that end.
     fn save(&self, request: &mut Req, facts: &mut Self::Facts, options: &SaveOptions) -> Self::Saved;
 
+    /// Whether any request could have a [`Plan`] or a [`Throttle`].
+    #[inline]
+    fn has_plans(&self) -> bool {
+        false
+    }
+
     /// Starts following the request body's progress.
     fn watch_upload(&self, _request: &mut Req) -> Option<Progress> {
         None

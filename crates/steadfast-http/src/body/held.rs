@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, ambient};
+use steadfast_core::kit::{Alarm, Rare, ambient};
 use steadfast_core::protocol::{Verdict, Watcher};
 use steadfast_core::{BoxError, Error, Phase};
 
@@ -22,8 +22,8 @@ pin_project! {
         // `None` once it has been moved to `buffer`.
         #[pin]
         inner: Option<B>,
-        buffer: Option<Box<Buffer<B>>>,
-        watcher: Option<Box<dyn Watcher>>,
+        buffer: Rare<Box<Buffer<B>>>,
+        watcher: Rare<Box<dyn Watcher>>,
         stamp: Stamp,
     }
 }
@@ -50,7 +50,7 @@ impl<B: Body<Data = Bytes>> Buffer<B> {
 impl<B> ResponseBody<B> {
     #[inline]
     pub(crate) fn new(inner: B, stamp: Stamp) -> Self {
-        Self { inner: Some(inner), buffer: None, watcher: None, stamp }
+        Self { inner: Some(inner), buffer: Rare::NONE, watcher: Rare::NONE, stamp }
     }
 
     pub(crate) fn restamp(&mut self, stamp: Stamp) {
@@ -58,7 +58,7 @@ impl<B> ResponseBody<B> {
     }
 
     pub(crate) fn watch(&mut self, watcher: Box<dyn Watcher>) {
-        self.watcher = Some(watcher);
+        *self.watcher = Some(watcher);
     }
 
     /// All of the data, if it has been buffered to its end.
@@ -145,7 +145,7 @@ impl<B: Body<Data = Bytes, Error: 'static>> Body for ResponseBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        let Some(buffer) = &self.buffer else { return self.inner.as_ref().is_none_or(Body::is_end_stream) };
+        let Some(buffer) = &*self.buffer else { return self.inner.as_ref().is_none_or(Body::is_end_stream) };
         buffer.data.is_empty()
             && buffer.trailers.is_none()
             && buffer.rest.as_ref().is_none_or(Body::is_end_stream)
@@ -153,7 +153,7 @@ impl<B: Body<Data = Bytes, Error: 'static>> Body for ResponseBody<B> {
 
     fn size_hint(&self) -> SizeHint {
         let none = || SizeHint::with_exact(0);
-        let Some(buffer) = &self.buffer else {
+        let Some(buffer) = &*self.buffer else {
             return self.inner.as_ref().map_or_else(none, Body::size_hint);
         };
         let (held, rest) =

@@ -5,8 +5,8 @@ use std::task::{Context, Poll, ready};
 
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Deadline, Moment, Span, ambient};
-use steadfast_core::protocol::{BodyLimits, Facts};
+use steadfast_core::kit::{Alarm, Deadline, Events, Moment, Rare, Span, ambient};
+use steadfast_core::protocol::{BodyLimits, Facts, Progress};
 use steadfast_core::{BoxError, Error, EventKind, Limit, Phase, Report};
 
 use crate::facts::HttpFacts;
@@ -15,69 +15,82 @@ use crate::message::Head;
 
 #[derive(Debug)]
 pub(crate) struct Timing {
-    limits: BodyLimits,
-    /// When the present gap ends, or `Moment::PAST` until we have had to wait.
-    gap_ends: Moment,
+    /// The present gap, which starts when we first have to wait.
+    gap: Deadline,
     alarm: Alarm,
-    attempts: u32,
+    extras: Rare<Box<Extras>>,
+    events: Rare<Events>,
     stamp: Stamp,
-    facts: HttpFacts,
+    attempts: u16,
+    grpc: bool,
+    state: State,
+}
+
+/// What only some bodies have.
+#[derive(Debug)]
+struct Extras {
+    end: Deadline,
+    progress: Option<Progress>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Flowing,
     /// A stream that may go quiet once it has spoken.
-    may_go_quiet: bool,
-    expired: bool,
+    MayGoQuiet,
+    Expired,
 }
 
 impl Timing {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(facts: HttpFacts, head: Head<'_>, stamp: Stamp, limits: BodyLimits) -> Self {
+        let BodyLimits { idle, idle_is_explicit, end, progress, events } = limits;
+        let may_go_quiet = !idle_is_explicit && (facts.grpc || super::is_event_stream(head.headers));
+        let attempts = head.extensions.get().map_or(1, |report: &Report| report.attempts);
         Self {
-            may_go_quiet: !limits.idle_is_explicit
-                && limits.idle != Span::FOREVER
-                && (facts.grpc || super::is_event_stream(head.headers)),
-            limits,
-            gap_ends: Moment::PAST,
+            gap: Deadline::new(idle, Limit::BodyIdle),
             alarm: Alarm::default(),
-            attempts: head.extensions.get().map_or(1, |report: &Report| report.attempts),
+            extras: (end.at != Moment::NEVER || progress.is_some())
+                .then(|| Box::new(Extras { end, progress }))
+                .into(),
+            events: events.has_listeners().then_some(events).into(),
             stamp,
-            facts,
-            expired: false,
+            attempts: attempts.try_into().unwrap_or(u16::MAX),
+            grpc: facts.grpc,
+            state: if may_go_quiet { State::MayGoQuiet } else { State::Flowing },
         }
     }
 
-    /// Polls `inner` under whichever of the gap and the whole-body limit ends first.
+    /// Whichever of the gap and the whole-body limit ends first, or the latter if it already has.
     #[inline]
-    fn poll<T>(
-        &mut self,
-        cx: &mut Context<'_>,
-        inner: impl FnOnce(&mut Context<'_>) -> Poll<T>,
-    ) -> (Poll<Result<T, Deadline>>, Deadline) {
-        let mut gap = Deadline { at: self.gap_ends, ..Deadline::new(self.limits.idle, Limit::BodyIdle) };
-        if let Some(progress) = &self.limits.progress {
-            gap.extend_from(progress.last());
+    fn own(&mut self) -> Result<Deadline, Deadline> {
+        let Some(extras) = &*self.extras else { return Ok(self.gap) };
+        // A body that is never pending must not run past its end either.
+        let now = Moment::now();
+        self.gap = self.gap.started(now);
+        self.gap.extend_from(extras.progress.as_ref().map_or(Moment::PAST, Progress::last));
+        if now >= extras.end.at { Err(extras.end) } else { Ok(extras.end.earlier(self.gap)) }
+    }
+
+    #[inline]
+    fn note<D>(&mut self, frame: &mut Frame<D>) {
+        let quiet = self.state == State::MayGoQuiet && frame.is_data();
+        self.gap = Deadline::new(if quiet { Span::FOREVER } else { self.gap.span() }, Limit::BodyIdle);
+        if let Some(trailers) = frame.trailers_mut() {
+            self.stamp.apply(trailers);
         }
-        let end = self.limits.end;
-        if end.at != Moment::NEVER {
-            // A body that is never pending must not run past its end either.
-            let now = Moment::now();
-            if now >= end.at {
-                return (Poll::Ready(Err(end)), end);
-            }
-            gap = gap.started(now);
-        }
-        let mut own = end.earlier(gap);
-        let poll = ambient::within(&mut own, Moment::NEVER, &mut self.alarm, cx, inner);
-        self.gap_ends = if own.limit == Limit::BodyIdle { own.at } else { gap.at };
-        (poll, own)
     }
 
     #[cold]
     fn fail(&mut self, mut error: Error, own: &Deadline) -> Error {
-        self.expired = error.timed_out().is_some();
-        if let Some(timed_out) = error.claim_timeout(own) {
-            self.limits.events.emit(None, EventKind::Timeout(timed_out));
+        if error.timed_out().is_some() {
+            self.state = State::Expired;
         }
-        error.report_mut().attempts = self.attempts;
-        self.facts.present(error)
+        if let Some(timed_out) = error.claim_timeout(own) {
+            self.events.take().unwrap_or_default().emit(None, EventKind::Timeout(timed_out));
+        }
+        error.report_mut().attempts = self.attempts.into();
+        HttpFacts { grpc: self.grpc, ..HttpFacts::UNKNOWN }.present(error)
     }
 }
 
@@ -126,24 +139,33 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimedBody<B> {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, Error>>> {
         let this = self.project();
         let timing = this.timing;
-        if timing.expired {
+        if timing.state == State::Expired {
             return Poll::Ready(None);
         }
-        let (poll, own) = timing.poll(cx, |cx| this.inner.poll_frame(cx));
-        Poll::Ready(match ready!(poll) {
-            Ok(Some(Ok(mut frame))) => {
-                timing.gap_ends = Moment::PAST;
-                match frame.trailers_mut() {
-                    Some(trailers) => timing.stamp.apply(trailers),
-                    None if timing.may_go_quiet => timing.limits.idle = Span::FOREVER,
-                    None => {}
-                }
-                Some(Ok(frame))
+        let mut own = match timing.own() {
+            Ok(own) => own,
+            Err(end) => return Poll::Ready(Some(Err(timing.fail(Error::expired(end, Phase::Body), &end)))),
+        };
+        let scope = ambient::Frame::enter(own, Moment::NEVER, cx);
+        let error = match this.inner.poll_frame(cx) {
+            Poll::Ready(None) => return Poll::Ready(None),
+            Poll::Ready(Some(Ok(mut frame))) => {
+                timing.note(&mut frame);
+                return Poll::Ready(Some(Ok(frame)));
             }
-            Ok(None) => None,
-            Ok(Some(Err(error))) => Some(Err(timing.fail(super::broke_off(error.into()), &own))),
-            Err(deadline) => Some(Err(timing.fail(Error::expired(deadline, Phase::Body), &own))),
-        })
+            Poll::Ready(Some(Err(error))) => {
+                drop(scope);
+                super::broke_off(error.into())
+            }
+            Poll::Pending => {
+                let expired = scope.poll_expired(&mut own, &mut timing.alarm, cx);
+                if timing.extras.is_none() {
+                    timing.gap = own;
+                }
+                Error::expired(ready!(expired), Phase::Body)
+            }
+        };
+        Poll::Ready(Some(Err(timing.fail(error, &own))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,0 +1,68 @@
+//! A field that a healthy call leaves empty.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+
+/// An `Option` whose drop is one inline test when it is `None`.
+///
+/// The compiler makes a plain `Option<Box<Large>>` a function call even then, and a response future
+/// has several.
+#[derive(Debug)]
+pub struct Rare<T>(ManuallyDrop<Option<T>>);
+
+impl<T> Rare<T> {
+    /// Empty.
+    pub const NONE: Self = Self(ManuallyDrop::new(None));
+}
+
+impl<T> Default for Rare<T> {
+    #[inline]
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+impl<T> From<Option<T>> for Rare<T> {
+    #[inline]
+    fn from(value: Option<T>) -> Self {
+        Self(ManuallyDrop::new(value))
+    }
+}
+
+impl<T: Clone> Clone for Rare<T> {
+    #[inline]
+    fn clone(&self) -> Self {
+        #[cold]
+        fn clone<T: Clone>(value: &T) -> T {
+            value.clone()
+        }
+        self.as_ref().map(clone).into()
+    }
+}
+
+impl<T> Deref for Rare<T> {
+    type Target = Option<T>;
+    #[inline]
+    fn deref(&self) -> &Option<T> {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Rare<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Option<T> {
+        &mut self.0
+    }
+}
+
+impl<T> Drop for Rare<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn discard<T>(_value: T) {}
+        if self.is_some() {
+            discard(self.take());
+        }
+    }
+}
