@@ -104,6 +104,8 @@ pub struct Verdict {
     pub out_of_time: bool,
     /// The request reached the server, which turned it away unread.
     pub turned_away: bool,
+    /// An earlier request went out, which nothing said of this one can undo.
+    pub doubted: bool,
     /// The real status is still to come, at the end of the body.
     pub provisional: bool,
     /// The response's status.
@@ -136,6 +138,7 @@ impl Verdict {
             rate_limited: false,
             out_of_time: false,
             turned_away: false,
+            doubted: false,
             provisional: false,
             code: None,
             hint: None,
@@ -145,6 +148,7 @@ impl Verdict {
     /// Withdraws any claim that a failed request did not run, because an earlier one went out: the
     /// request that was redirected, say.
     pub fn doubt(&mut self) {
+        self.doubted = true;
         if self.delivery != Delivery::Succeeded {
             self.delivery = Delivery::Ambiguous;
         }

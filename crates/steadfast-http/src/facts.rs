@@ -32,7 +32,9 @@ impl HttpFacts {
         Self { grpc: false, keyed: false, bodyless: true, opaque: false, inbound: false };
 
     #[inline(always)]
-    pub(crate) fn verdict(self, head: Head<'_>) -> Verdict {
+    pub(crate) fn verdict(mut self, head: Head<'_>) -> Verdict {
+        // Any client can claim to speak gRPC. A server's handler says by its answer whether it does.
+        self.grpc = self.grpc && (!self.inbound || grpc::is_grpc(head.headers));
         if !self.grpc && head.status.as_u16() < 400 {
             let mut verdict = Verdict::SUCCESS;
             verdict.code = Some(Code::Http(head.status.as_u16()));

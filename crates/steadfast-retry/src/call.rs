@@ -168,7 +168,10 @@ impl<S: Service<Req> + Clone, P: Resend<Req>, Req> Call<S, P, Req> {
     pub(crate) fn spend(&self, now: Moment) -> bool {
         match (&self.settings().budget, &self.shared().custom_budget) {
             (Some(budget), _) => self.shared().state.retries.withdraw(self.key(), budget, now),
-            (None, budget) => budget.as_ref().is_none_or(|budget| budget.withdraw()),
+            (None, budget) => budget
+                .as_ref()
+                .filter(|_| self.settings().custom_budget)
+                .is_none_or(|budget| budget.withdraw()),
         }
     }
 

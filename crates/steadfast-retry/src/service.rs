@@ -101,7 +101,7 @@ impl<S: Clone, P> Retry<S, P> {
         standing: Option<Standing>,
     ) -> RetryFuture<S, P, Req>
     where
-        S: Service<Req>,
+        S: Service<Req, Error: Into<BoxError>>,
         P: Resend<Req> + Classify<Req, S::Response>,
     {
         let protocol = &self.protocol;

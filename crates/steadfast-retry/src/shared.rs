@@ -23,6 +23,10 @@ pub struct RetrySettings {
     pub jitter: Jitter,
     /// `None` is no limit.
     pub budget: Option<RetryBudget>,
+    /// Use the layer's backoff closure, if it has one.
+    pub custom_backoff: bool,
+    /// With no budget of ours, use the layer's tower budget, if it has one.
+    pub custom_budget: bool,
     /// The longest that a server's hint may hold a call.
     pub max_hint: Span,
     /// Cut hints to the policy's `max_delay`.
@@ -55,6 +59,8 @@ impl Default for RetrySettings {
             policy: RetryPolicy::default(),
             jitter: Jitter::default(),
             budget: Some(RetryBudget::default()),
+            custom_backoff: true,
+            custom_budget: true,
             max_hint: Span::millis(60_000),
             cap_hints: false,
             pause_on_rate_limit: true,
@@ -111,7 +117,7 @@ impl Shared {
     /// The delay before retry number `retry`, from 0.
     pub(crate) fn backoff(&self, settings: &RetrySettings, retry: u32) -> Span {
         let nominal = settings.policy.delay_for(retry);
-        match &self.backoff {
+        match self.backoff.as_ref().filter(|_| settings.custom_backoff) {
             Some(custom) => custom(retry, nominal).into(),
             None => settings.jitter.apply(nominal.into(), &self.dice),
         }

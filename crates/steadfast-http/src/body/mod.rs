@@ -6,6 +6,7 @@ use steadfast_core::protocol::Verdict;
 use steadfast_core::{BoxError, Error, ErrorKind};
 
 mod held;
+mod messages;
 mod timed;
 
 pub use held::ResponseBody;

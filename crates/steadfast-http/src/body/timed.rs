@@ -3,12 +3,14 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Buf;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Deadline, Events, Moment, Rare, Span, ambient};
+use steadfast_core::kit::{Alarm, Deadline, Events, Moment, Rare, ambient};
 use steadfast_core::protocol::{BodyLimits, Facts, Progress};
 use steadfast_core::{BoxError, Error, EventKind, Limit, Phase, Report};
 
+use super::messages::Messages;
 use crate::facts::HttpFacts;
 use crate::grpc::report::Stamp;
 use crate::message::Head;
@@ -22,7 +24,9 @@ pub(crate) struct Timing {
     events: Rare<Events>,
     stamp: Stamp,
     attempts: u16,
+    messages: Messages,
     grpc: bool,
+    grpc_framed: bool,
     state: State,
 }
 
@@ -36,7 +40,7 @@ struct Extras {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
     Flowing,
-    /// A stream that may go quiet once it has spoken.
+    /// A stream that may go quiet between messages, once it has sent one.
     MayGoQuiet,
     Expired,
 }
@@ -56,7 +60,9 @@ impl Timing {
             events: events.has_listeners().then_some(events).into(),
             stamp,
             attempts: attempts.try_into().unwrap_or(u16::MAX),
+            messages: Messages::default(),
             grpc: facts.grpc,
+            grpc_framed: facts.grpc,
             state: if may_go_quiet { State::MayGoQuiet } else { State::Flowing },
         }
     }
@@ -73,9 +79,16 @@ impl Timing {
     }
 
     #[inline]
-    fn note<D>(&mut self, frame: &mut Frame<D>) {
-        let quiet = self.state == State::MayGoQuiet && frame.is_data();
-        self.gap = Deadline::new(if quiet { Span::FOREVER } else { self.gap.span() }, Limit::BodyIdle);
+    fn note<D: Buf>(&mut self, frame: &mut Frame<D>) {
+        self.gap = Deadline::new(self.gap.span(), Limit::BodyIdle);
+        if let Some(data) = frame.data_ref().filter(|_| self.state == State::MayGoQuiet) {
+            self.messages.advance(data.chunk());
+            // Data that is not in one piece can't be followed, so it gets the benefit of the doubt.
+            self.grpc_framed &= data.chunk().len() == data.remaining();
+            if !self.grpc_framed || self.messages.is_between() {
+                self.gap.at = Moment::NEVER;
+            }
+        }
         if let Some(trailers) = frame.trailers_mut() {
             self.stamp.apply(trailers);
         }
