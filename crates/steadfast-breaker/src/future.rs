@@ -57,9 +57,10 @@ pub(crate) fn send<S: Service<Req>, Req, T: Locate>(
     request: Req,
     permit: &mut Permit<T>,
 ) -> S::Future {
-    let (future, routed) = Itinerary::is_routed(|| service.call(request));
+    let routed = Itinerary::routed();
+    let future = service.call(request);
     // Endpoints have breakers of their own, and one's failures must not shut out the rest.
-    if routed {
+    if routed != Itinerary::routed() {
         permit.waive();
     }
     future

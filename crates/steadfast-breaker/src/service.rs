@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Itinerary, Moment, Span, ambient};
+use steadfast_core::kit::{Itinerary, Moment, Span, ambient, aside};
 use steadfast_core::protocol::{Classify, Protocol};
 use steadfast_core::{BoxError, Error, Phase};
 use steadfast_http::Http;
@@ -13,7 +13,7 @@ use crate::layer::CircuitBreakerLayer;
 use crate::permit::Permit;
 
 /// The service that [`CircuitBreakerLayer`] makes.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct CircuitBreaker<S, P = Http> {
     pub(crate) inner: S,
     pub(crate) layer: CircuitBreakerLayer<P>,
@@ -34,6 +34,16 @@ impl<S, P> CircuitBreaker<S, P> {
     /// The service inside.
     pub fn into_inner(self) -> S {
         self.inner
+    }
+}
+
+impl<S: Clone, P: Clone> Clone for CircuitBreaker<S, P> {
+    /// A retry layer clones what it wraps for every call.
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        let layer =
+            CircuitBreakerLayer { shared: self.layer.shared.clone(), protocol: self.layer.protocol.clone() };
+        Self { inner: self.inner.clone(), layer, id: self.id }
     }
 }
 
@@ -58,18 +68,23 @@ where
         let facts = protocol.facts(&request);
         let usual = ambient::current().at == Moment::NEVER && !is_hurried(protocol, &request, facts);
         let Some(ticket) = shared.pass().filter(|_| usual) else {
-            return self.call_with_care(request, facts);
+            return aside(move || self.call_with_care(request, facts));
         };
         let target = protocol.target(&request);
-        let (future, routed) = Itinerary::is_routed(|| self.inner.call(request));
-        let permit = Permit::passed(shared.clone(), target, self.id, (!routed).then_some(ticket));
+        let routed = Itinerary::routed();
+        let future = self.inner.call(request);
+        let permit = Permit::passed(
+            shared.clone(),
+            target,
+            self.id,
+            (routed == Itinerary::routed()).then_some(ticket),
+        );
         BreakerFuture::sent(future, permit, protocol.clone(), facts)
     }
 }
 
 impl<S: Clone, P> CircuitBreaker<S, P> {
     /// Any call: one that its circuit may turn away, or that has a deadline or settings of its own.
-    #[inline(never)]
     fn call_with_care<Req>(&mut self, request: Req, facts: P::Facts) -> BreakerFuture<S, P, Req, P::Target>
     where
         S: Service<Req>,

@@ -6,6 +6,8 @@
 
 use std::cell::Cell;
 
+use crate::local::Local;
+
 /// Whether another endpoint could take the next attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Alternative {
@@ -54,6 +56,26 @@ thread_local! {
     static ROUTED: Cell<u32> = const { Cell::new(0) };
 }
 
+/// Shows a new itinerary until it is ended or dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Begun(());
+
+impl Begun {
+    /// The itinerary, as a failover service left it.
+    #[inline(always)]
+    pub fn end(self) -> Itinerary {
+        Itinerary::current().unwrap_or_default()
+    }
+}
+
+impl Drop for Begun {
+    #[inline(always)]
+    fn drop(&mut self) {
+        Itinerary::show(None);
+    }
+}
+
 struct Restore(Option<Itinerary>);
 
 impl Drop for Restore {
@@ -69,26 +91,26 @@ impl Itinerary {
 
     #[inline(always)]
     fn show(itinerary: Option<Self>) {
-        SHOWING.set(if itinerary.is_some() { Showing::Stored } else { Showing::Nothing });
+        SHOWING.store(if itinerary.is_some() { Showing::Stored } else { Showing::Nothing });
         if itinerary.is_some() {
-            STORED.set(itinerary);
+            STORED.store(itinerary);
         }
     }
 
     /// The itinerary of the retry layer whose `call` is running, if any.
     #[inline(always)]
     pub fn current() -> Option<Self> {
-        match SHOWING.get() {
+        match SHOWING.load() {
             Showing::Nothing => None,
             Showing::Fresh => Some(Self::default()),
-            Showing::Stored => STORED.get(),
+            Showing::Stored => STORED.load(),
         }
     }
 
     /// Whether a retry layer's `call` is running.
     #[inline(always)]
     pub fn is_shown() -> bool {
-        SHOWING.get() != Showing::Nothing
+        SHOWING.load() != Showing::Nothing
     }
 
     /// Keeps the current itinerary from whatever `call` reaches, which is another journey.
@@ -109,10 +131,9 @@ impl Itinerary {
 
     /// The same as [`follow`](Self::follow) for a new itinerary, where none [is shown](Self::is_shown).
     #[inline(always)]
-    pub fn begin<R>(call: impl FnOnce() -> R) -> (R, Self) {
-        let _restore = Restore(None);
-        SHOWING.set(Showing::Fresh);
-        (call(), Self::current().unwrap_or_default())
+    pub fn begin() -> Begun {
+        SHOWING.store(Showing::Fresh);
+        Begun(())
     }
 
     /// Hands this back to the retry layer whose `call` is running, if any.
@@ -125,27 +146,26 @@ impl Itinerary {
         struct Reset(bool);
         impl Drop for Reset {
             fn drop(&mut self) {
-                EXCUSED.set(self.0);
+                EXCUSED.store(self.0);
             }
         }
-        let _reset = Reset(EXCUSED.replace(true));
+        let _reset = Reset(EXCUSED.swap(true));
         drop(loser);
     }
 
     /// Whether [`drop_excused`](Self::drop_excused) is running.
     pub fn is_excused() -> bool {
-        EXCUSED.get()
+        EXCUSED.load()
     }
 
     /// Notes that a failover service, with breakers of its own, took a call.
     pub fn note_routed() {
-        ROUTED.set(ROUTED.get().wrapping_add(1));
+        ROUTED.store(ROUTED.load().wrapping_add(1));
     }
 
-    /// Runs `call`, and says whether it reached a failover service.
+    /// A count that moves whenever a call on this thread reaches a failover service.
     #[inline(always)]
-    pub fn is_routed<R>(call: impl FnOnce() -> R) -> (R, bool) {
-        let before = ROUTED.get();
-        (call(), ROUTED.get() != before)
+    pub fn routed() -> u32 {
+        ROUTED.load()
     }
 }

@@ -29,11 +29,11 @@ impl<T> Shelf<T> {
 
     #[inline(always)]
     fn take_from(slot: &Cell<Option<Arc<T>>>, wanted: &Arc<T>) -> Option<Arc<T>> {
-        let held = slot.take();
-        if held.as_ref().is_some_and(|held| Arc::ptr_eq(held, wanted)) {
-            return held;
+        let held = slot.take()?;
+        if Arc::ptr_eq(&held, wanted) {
+            return Some(held);
         }
-        std::mem::forget(slot.replace(held));
+        std::mem::forget(slot.replace(Some(held)));
         None
     }
 

@@ -13,6 +13,7 @@ mod event;
 mod itinerary;
 mod lease;
 mod limit;
+mod local;
 mod moment;
 mod operation;
 mod origin;
@@ -53,7 +54,7 @@ pub mod kit {
     pub use crate::moment::{AtomicMoment, Moment, Span};
     pub use crate::operation::{Operation, Operations, once};
     pub use crate::origin::{Key, ServiceIds};
-    pub use crate::rare::Rare;
+    pub use crate::rare::{Rare, aside};
     pub use crate::selector::Live;
     pub use crate::sync::{Changes, Lock, Signal, atomic};
     pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};

@@ -1,4 +1,4 @@
-//! A field that a healthy call leaves empty.
+//! Keeping what a healthy call does not need out of its way.
 
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
@@ -65,4 +65,20 @@ impl<T> Drop for Rare<T> {
             discard(self.take());
         }
     }
+}
+
+/// Runs `unusual` out of line, and gives its value.
+///
+/// Returning straight from an out-of-line call makes the compiler keep the caller's result in memory
+/// on the usual path too, where each layer then copies it again. Going through a slot does not.
+#[inline(always)]
+pub fn aside<T>(unusual: impl FnOnce() -> T) -> T {
+    #[cold]
+    #[inline(never)]
+    fn run<T>(slot: &mut Option<T>, unusual: impl FnOnce() -> T) {
+        *slot = Some(unusual());
+    }
+    let mut slot = None;
+    run(&mut slot, unusual);
+    slot.expect("`run` fills the slot")
 }

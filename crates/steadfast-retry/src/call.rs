@@ -5,7 +5,7 @@ use steadfast_core::protocol::{Locate, Plan, Repeat, Resend, Saved, Verdict};
 use steadfast_core::{ErrorKind, EventKind, Origin, Scope, Tag};
 use tower::Service;
 
-use crate::control::{Address, Flight};
+use crate::control::{Address, Entered, Flight};
 use crate::shared::{RetrySettings, Shared};
 
 /// A call's hold on its layer. It counts as in flight until this is left or dropped.
@@ -18,8 +18,13 @@ pub(crate) struct Standing {
 
 impl Standing {
     #[inline(always)]
-    pub(crate) fn enter(shared: Lease<Shared>, picked: Option<Lease<RetrySettings>>, service: u32) -> Self {
-        Self { flight: shared.scopes.flights.enter(), shared, picked: picked.into(), service }
+    pub(crate) fn new(
+        shared: Lease<Shared>,
+        picked: Option<Lease<RetrySettings>>,
+        service: u32,
+        entered: Entered<'_>,
+    ) -> Self {
+        Self { flight: entered.keep(), shared, picked: picked.into(), service }
     }
 
     #[inline]

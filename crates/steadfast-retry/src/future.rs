@@ -25,8 +25,9 @@ pin_project! {
     {
         #[pin]
         first: Option<S::Future>,
-        call: Call<S, P, Req>,
         course: Rare<Box<Course<S, P, Req>>>,
+        // After the attempts, so that a dropped call counts as in flight until they are gone.
+        call: Call<S, P, Req>,
         // The request's own limit on the whole call.
         deadline: Rare<Box<Deadline>>,
         alarm: Alarm,

@@ -3,7 +3,7 @@
 use std::mem;
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Itinerary, Lease, Moment, Span, ambient};
+use steadfast_core::kit::{Itinerary, Lease, Moment, Span, ambient, aside};
 use steadfast_core::protocol::{Classify, Resend, Saved};
 use steadfast_core::{BoxError, Error};
 use steadfast_http::Http;
@@ -15,12 +15,22 @@ use crate::future::RetryFuture;
 use crate::shared::Shared;
 
 /// The service that [`RetryLayer`](crate::RetryLayer) and [`HedgeLayer`](crate::HedgeLayer) make.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Retry<S, P = Http> {
     pub(crate) inner: S,
     pub(crate) shared: Lease<Shared>,
     pub(crate) protocol: P,
     pub(crate) id: u32,
+    /// The inner service made us wait, so it may still have a place in some queue.
+    pub(crate) waited: bool,
+}
+
+impl<S: Clone, P: Clone> Clone for Retry<S, P> {
+    #[inline]
+    fn clone(&self) -> Self {
+        let (shared, protocol) = (self.shared.clone(), self.protocol.clone());
+        Self { inner: self.inner.clone(), shared, protocol, id: self.id, waited: false }
+    }
 }
 
 impl<S, P> Retry<S, P> {
@@ -56,32 +66,35 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.inner.poll_ready(cx).map_err(|error| Error::unready(error.into()))
+        let poll = self.inner.poll_ready(cx);
+        if poll.is_pending() {
+            self.waited = true;
+        }
+        poll.map_err(|error| Error::unready(error.into()))
     }
 
     #[inline(always)]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let (shared, protocol) = (&*self.shared, &self.protocol);
         let mut facts = protocol.facts(&request);
-        let usual = shared.live.is_none()
+        let usual = !self.waited
+            && shared.live.is_none()
             && shared.settings.hedging.is_none()
             && shared.settings.policy.max_retries > 0
             && !Itinerary::is_shown()
             && ambient::current().at == Moment::NEVER
             && !protocol.has_plans()
             && protocol.time_limit(&request, facts).is_none();
-        if !usual {
-            return self.call_with_care(request, facts, None);
-        }
         // Counted before the stop flag is read, so that a drain can't miss it.
-        let standing = Standing::enter(self.shared.clone(), None, self.id);
-        if !shared.scopes.is_quiet() {
-            return self.call_with_care(request, facts, Some(standing));
-        }
+        let Some(entered) = usual.then(|| shared.scopes.flights.enter()).filter(|_| shared.scopes.is_quiet())
+        else {
+            return aside(move || self.call_with_care(request, facts));
+        };
         let saved = protocol.save(&mut request, &mut facts, &shared.settings.save);
-        let (protocol, spare) = (protocol.clone(), self.inner.clone());
-        let (first, trip) = Itinerary::begin(|| self.inner.call(request));
-        let service = mem::replace(&mut self.inner, spare);
+        let begun = Itinerary::begin();
+        let first = self.inner.call(request);
+        let (trip, service, protocol) = (begun.end(), self.inner.clone(), protocol.clone());
+        let standing = Standing::new(self.shared.clone(), None, self.id, entered);
         RetryFuture::new(
             Some(first),
             Call { service, protocol, facts, saved, standing, trip, planned: false },
@@ -93,13 +106,7 @@ where
 
 impl<S: Clone, P> Retry<S, P> {
     /// Any call: one that may be held back or hedged, or has a deadline, a plan or a layer above.
-    #[inline(never)]
-    fn call_with_care<Req>(
-        &mut self,
-        mut request: Req,
-        mut facts: P::Facts,
-        standing: Option<Standing>,
-    ) -> RetryFuture<S, P, Req>
+    fn call_with_care<Req>(&mut self, mut request: Req, mut facts: P::Facts) -> RetryFuture<S, P, Req>
     where
         S: Service<Req, Error: Into<BoxError>>,
         P: Resend<Req> + Classify<Req, S::Response>,
@@ -110,7 +117,8 @@ impl<S: Clone, P> Retry<S, P> {
             .live
             .as_ref()
             .and_then(|live| protocol.with_route(&request, |route| live.pick(route)));
-        let standing = standing.unwrap_or_else(|| Standing::enter(self.shared.clone(), picked, self.id));
+        let standing =
+            Standing::new(self.shared.clone(), picked, self.id, self.shared.scopes.flights.enter());
         let settings = standing.settings();
         let mut options = settings.save;
         options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
@@ -121,6 +129,7 @@ impl<S: Clone, P> Retry<S, P> {
         let planned = saved.plan().is_some() && !outer.is_some_and(|outer| outer.planned);
         let trip = Itinerary { planned: saved.plan().is_some(), ..outer.unwrap_or_default() };
         // The instance that was readied goes with the call, and takes what it reserved along.
+        self.waited = false;
         let spare = self.inner.clone();
         let service = mem::replace(&mut self.inner, spare);
         let mut call = Call { service, protocol: protocol.clone(), facts, saved, standing, trip, planned };

@@ -17,17 +17,6 @@ pub(crate) struct Extras {
     pub(crate) unsent: Option<Error>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Role {
-    Explicit,
-    /// A server's: its deadline is told to the servers that the handler calls.
-    Serving,
-    /// A `ResilienceLayer`'s outer limit, which tells the inner one of upload progress.
-    Call,
-    GentleCall,
-    GentleAttempt,
-}
-
 #[derive(Debug)]
 pub(crate) struct Clock {
     pub(crate) own: Deadline,
@@ -35,7 +24,9 @@ pub(crate) struct Clock {
     events: Rare<Events>,
     pub(crate) extras: Rare<Box<Extras>>,
     idle_is_explicit: bool,
-    role: Role,
+    /// The layer's, which `own` no longer tells once a request has replaced it.
+    name: Limit,
+    gentle: bool,
 }
 
 impl Clock {
@@ -48,13 +39,8 @@ impl Clock {
             events: events.has_listeners().then(|| events.clone()).into(),
             extras: Rare::NONE,
             idle_is_explicit: settings.idle.is_some(),
-            role: match (settings.name, settings.gentle) {
-                (Limit::Handler, _) => Role::Serving,
-                (Limit::Call, false) => Role::Call,
-                (Limit::Call, true) => Role::GentleCall,
-                (Limit::Attempt, true) => Role::GentleAttempt,
-                _ => Role::Explicit,
-            },
+            name: settings.name,
+            gentle: settings.gentle,
         }
     }
 
@@ -70,7 +56,7 @@ impl Clock {
             (extras.progress, extras.body) = (progress, settings.body);
         }
         // A handler's time runs from its call, since it may do much before it first waits.
-        if self.role == Role::Serving {
+        if self.name == Limit::Handler {
             self.own = self.own.started(Moment::now());
         }
     }
@@ -78,15 +64,11 @@ impl Clock {
     /// Puts the request's limit in place of the layer's.
     pub(crate) fn replace(&mut self, own: Deadline, settings: &TimeoutSettings) {
         (self.own, self.idle) = (own, settings.idle.unwrap_or(own.span()));
-        self.role = match self.role {
-            Role::GentleCall => Role::Call,
-            Role::GentleAttempt => Role::Explicit,
-            role => role,
-        };
+        self.gentle = false;
     }
 
     pub(crate) fn add_whole_call(&mut self, whole_call: Deadline, settings: &TimeoutSettings) {
-        if matches!(self.role, Role::GentleCall | Role::GentleAttempt) {
+        if self.gentle {
             self.replace(whole_call, settings);
         }
         self.own = whole_call.earlier(self.own);
@@ -98,26 +80,22 @@ impl Clock {
     #[inline(always)]
     pub(crate) fn announced(&self) -> Moment {
         let whole_call = self.extras.as_ref().map_or(Moment::NEVER, |extras| extras.whole_call.at);
-        if self.role == Role::Serving { self.own.at } else { whole_call }
+        if self.name == Limit::Handler { self.own.at } else { whole_call }
     }
 
     /// Lets a gentle limit give way.
     #[inline(always)]
     pub(crate) fn relax(&mut self) {
-        match self.role {
-            Role::Explicit | Role::Serving => {}
-            Role::Call | Role::GentleCall => {
-                let progress = self.extras.as_ref().and_then(|extras| extras.progress.as_ref());
-                let progress = progress.map_or(Moment::PAST, Progress::last);
-                ambient::hint_progress(progress);
-                if self.role == Role::GentleCall {
-                    self.own.extend_from(progress);
-                }
+        if self.name == Limit::Call {
+            let progress = self.extras.as_ref().and_then(|extras| extras.progress.as_ref());
+            ambient::hint_progress(progress.map_or(Moment::PAST, Progress::last));
+        }
+        if self.gentle {
+            let (progress, repeatable) = ambient::hints();
+            self.own.extend_from(progress);
+            if self.name == Limit::Attempt && !repeatable {
+                self.own = Deadline::NONE;
             }
-            Role::GentleAttempt => match ambient::hints() {
-                (progress, true) => self.own.extend_from(progress),
-                (_, false) => self.own = Deadline::NONE,
-            },
         }
     }
 
@@ -125,9 +103,7 @@ impl Clock {
     pub(crate) fn body_limits(&mut self) -> BodyLimits {
         let (end, progress) = match self.extras.as_deref_mut() {
             None => (Deadline::NONE, None),
-            Some(extras) => {
-                (extras.body_end(), extras.progress.take().filter(|_| self.role == Role::GentleCall))
-            }
+            Some(extras) => (extras.body_end(), extras.progress.take().filter(|_| self.gentle)),
         };
         let events = self.events.take().unwrap_or_default();
         BodyLimits { idle: self.idle, idle_is_explicit: self.idle_is_explicit, end, progress, events }

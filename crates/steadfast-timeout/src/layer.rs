@@ -23,6 +23,10 @@ use crate::settings::TimeoutSettings;
 /// [`idle`](Self::idle) is set. A [`RequestTimeout`](crate::RequestTimeout) extension replaces the
 /// limit, and a `grpc-timeout` applies beside it.
 ///
+/// The inner service need not be `Clone`, so this layer can't make it give back a permit that it
+/// reserved for a call that then failed unsent. As after any `ready` with no `call`, that instance
+/// keeps the permit for its next call, or until it is dropped.
+///
 /// It emits [`Timeout`](steadfast_core::EventKind::Timeout) events.
 #[derive(Clone, Debug)]
 pub struct TimeoutLayer<P = Http> {

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Alarm, Deadline, Moment, Rare, Span, ambient};
+use steadfast_core::kit::{Alarm, Deadline, Moment, Rare, Span, ambient, aside};
 use steadfast_core::protocol::{Facts, LimitBody, Progress, Protocol, RequestLimit, Route};
 use steadfast_core::{BoxError, Error, Origin, Phase};
 use steadfast_http::Http;
@@ -12,6 +12,9 @@ use crate::clock::Clock;
 use crate::future::TimeoutFuture;
 use crate::layer::TimeoutLayer;
 use crate::settings::TimeoutSettings;
+
+/// How long after a limit a task that was woken for it may still come to poll.
+const LATEST_WAKE_UP: Span = Span::millis(1000);
 
 /// The service that [`TimeoutLayer`] makes.
 #[derive(Debug)]
@@ -64,13 +67,15 @@ impl<S, P> Timeout<S, P> {
         poll.map(|expired| wait.ended = Some(expired))
     }
 
-    /// Sends `request`, with `progress` of its upload to restart a gentle limit.
+    /// Sends `request`, with `progress` of its upload to restart a gentle limit. If there is no time
+    /// to, `release` may give back what the inner service has reserved.
     #[doc(hidden)]
     #[inline(always)]
     pub fn call_watched<Req>(
         &mut self,
         mut request: Req,
         progress: Option<Progress>,
+        release: impl FnOnce(&mut S),
     ) -> TimeoutFuture<S::Future, P::Facts>
     where
         S: Service<Req>,
@@ -85,26 +90,21 @@ impl<S, P> Timeout<S, P> {
             && ambient::current().at == Moment::NEVER
             && protocol.limit_override(&request).is_none()
             && protocol.time_limit(&request, facts).is_none();
-        if usual {
-            let inner = Some(self.inner.call(request));
-            return TimeoutFuture {
-                inner,
-                clock: Clock::new(settings, events),
-                alarm: Alarm::default(),
-                facts,
-            };
+        if !usual {
+            return aside(move || {
+                let (clock, in_time) = self.prepare(&mut request, facts, progress);
+                let inner = in_time.then(|| self.inner.call(request));
+                if !in_time {
+                    release(&mut self.inner);
+                }
+                TimeoutFuture { inner, clock, alarm: Alarm::default(), facts }
+            });
         }
-        let (clock, in_time) = self.prepare(&mut request, facts, progress);
-        TimeoutFuture {
-            inner: in_time.then(|| self.inner.call(request)),
-            clock,
-            alarm: Alarm::default(),
-            facts,
-        }
+        let inner = Some(self.inner.call(request));
+        TimeoutFuture { inner, clock: Clock::new(settings, events), alarm: Alarm::default(), facts }
     }
 
     /// Works out the limits of any call, and says whether there is time to send it.
-    #[inline(never)]
     fn prepare<Req>(
         &mut self,
         request: &mut Req,
@@ -158,7 +158,7 @@ impl Wait {
                 Some(deadline)
             }
             // Whoever was waiting would have been woken at the limit, so they left, and this is a new call.
-            Ok(waited) if waited >= self.own.span() || own.at == Moment::NEVER => None,
+            Ok(waited) if waited >= self.own.span() + LATEST_WAKE_UP || own.at == Moment::NEVER => None,
             Ok(waited) => {
                 let now = Moment::now();
                 own.at = own.started(now).at.min(now + (own.span() - waited));
@@ -197,6 +197,6 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        self.call_watched(request, None)
+        self.call_watched(request, None, |_| ())
     }
 }

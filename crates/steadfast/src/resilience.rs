@@ -248,7 +248,7 @@ impl<S, P> Resilience<S, P> {
 
 impl<S, P, Req> Service<Req> for Resilience<S, P>
 where
-    Retried<S, P>: Service<Req, Error = Error>,
+    Retried<S, P>: Service<Req, Error = Error> + Clone,
     P: Resend<Req, Facts: LimitBody<<Retried<S, P> as Service<Req>>::Response>>,
 {
     type Response = <Timeout<Retried<S, P>, P> as Service<Req>>::Response;
@@ -263,6 +263,7 @@ where
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let progress = self.0.get_ref().get_protocol().watch_upload(&mut request);
-        self.0.call_watched(request, progress)
+        // A clone holds none of what `poll_ready` reserved.
+        self.0.call_watched(request, progress, |inner| *inner = inner.clone())
     }
 }

@@ -11,6 +11,7 @@ use std::task::{Context, Poll};
 
 use crate::alarm::Alarm;
 use crate::limit::Deadline;
+use crate::local::Local;
 use crate::moment::Moment;
 
 // Separate cells, each read and written whole: a wide load of narrow stores stalls the processor.
@@ -34,31 +35,31 @@ thread_local! {
 /// Says when the upload last moved, or `Moment::PAST`.
 #[inline]
 pub fn hint_progress(progress: Moment) {
-    PROGRESS.set(progress);
+    PROGRESS.store(progress);
 }
 
 /// Says whether the request could be sent again if this attempt were cut short.
 #[inline]
 pub fn hint_repeatable(repeatable: bool) {
-    REPEATABLE.set(repeatable);
+    REPEATABLE.store(repeatable);
 }
 
 /// What [`hint_progress`] and [`hint_repeatable`] last said.
 #[inline]
 pub fn hints() -> (Moment, bool) {
-    (PROGRESS.get(), REPEATABLE.get())
+    (PROGRESS.load(), REPEATABLE.load())
 }
 
 /// The deadline in force, which may not have started yet.
 #[inline]
 pub fn current() -> Deadline {
-    DEADLINE.get()
+    DEADLINE.load()
 }
 
 /// The deadline to tell a server of, or `Moment::NEVER`.
 #[inline]
 pub fn announced() -> Moment {
-    ANNOUNCED.get()
+    ANNOUNCED.load()
 }
 
 /// The deadline in force, if it has already passed. Nothing may be sent then.
@@ -74,10 +75,10 @@ pub fn expired() -> Option<Deadline> {
 
 #[inline(always)]
 fn shared_now() -> Moment {
-    let mut now = NOW.get();
+    let mut now = NOW.load();
     if now == Moment::PAST {
         now = Moment::now();
-        NOW.set(now);
+        NOW.store(now);
     }
     now
 }
@@ -99,12 +100,12 @@ struct Outer {
 impl Outer {
     #[inline(always)]
     fn enter(deadline: Deadline, announced: Moment, waker: usize) -> Self {
-        NOW.set(Moment::PAST);
+        NOW.store(Moment::PAST);
         Self {
-            deadline: DEADLINE.replace(deadline),
-            announced: ANNOUNCED.replace(announced),
-            waker: WAKER.replace(waker),
-            wake: WAKE.replace(Moment::NEVER),
+            deadline: DEADLINE.swap(deadline),
+            announced: ANNOUNCED.swap(announced),
+            waker: WAKER.swap(waker),
+            wake: WAKE.swap(Moment::NEVER),
         }
     }
 }
@@ -112,10 +113,10 @@ impl Outer {
 impl Drop for Outer {
     #[inline(always)]
     fn drop(&mut self) {
-        DEADLINE.set(self.deadline);
-        ANNOUNCED.set(self.announced);
-        WAKER.set(self.waker);
-        WAKE.set(self.wake);
+        DEADLINE.store(self.deadline);
+        ANNOUNCED.store(self.announced);
+        WAKER.store(self.waker);
+        WAKE.store(self.wake);
     }
 }
 
@@ -145,7 +146,7 @@ impl Frame {
         alarm: &mut Alarm,
         cx: &mut Context<'_>,
     ) -> Poll<Deadline> {
-        let (deadline, mut wake) = (current(), WAKE.get());
+        let (deadline, mut wake) = (current(), WAKE.load());
         if deadline.at != Moment::NEVER {
             let now = shared_now();
             own.at = own.started(now).at;
@@ -204,7 +205,7 @@ pub fn poll_expired(alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<Deadline> {
     if now >= deadline.at {
         return Poll::Ready(deadline);
     }
-    if WAKER.get() != address(cx) {
+    if WAKER.load() != address(cx) {
         wake_alone(deadline.at, alarm, cx);
     }
     Poll::Pending

@@ -16,6 +16,24 @@ struct Shard(AtomicUsize);
 #[derive(Debug)]
 pub(crate) struct Flight(Option<u8>);
 
+/// A call that has entered, and leaves again if it is dropped before it is kept.
+pub(crate) struct Entered<'a>(&'a Flights, Flight);
+
+impl Entered<'_> {
+    /// The place, which must later be given to [`Flights::leave`].
+    #[inline(always)]
+    pub(crate) fn keep(mut self) -> Flight {
+        Flight(self.1.0.take())
+    }
+}
+
+impl Drop for Entered<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.leave(&mut self.1);
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Flights {
     /// Control handles alive. With none, nobody can ever ask, so calls are not counted.
@@ -31,26 +49,38 @@ pub(crate) struct Flights {
 fn own_shard() -> u8 {
     static THREADS: std::sync::atomic::AtomicU8 = std::sync::atomic::AtomicU8::new(0);
     thread_local!(static SHARD: Cell<Option<u8>> = const { Cell::new(None) });
-    let shard = SHARD.get().unwrap_or_else(|| THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS as u8);
-    SHARD.set(Some(shard));
-    shard
+    SHARD.with(|own| {
+        let shard = own.get().unwrap_or_else(|| THREADS.fetch_add(1, Ordering::Relaxed) % SHARDS as u8);
+        own.set(Some(shard));
+        shard
+    })
 }
 
 // A call enters and then reads the stop flag; a drainer sets the flag and then reads the count. With
 // both sequentially consistent, no call can be both sent and missed.
 impl Flights {
-    #[inline]
-    pub(crate) fn enter(&self) -> Flight {
-        let shard = (self.handles.load(Ordering::Relaxed) > 0).then(own_shard);
-        Flight(shard.inspect(|shard| _ = self.shards[usize::from(*shard)].0.fetch_add(1, Ordering::SeqCst)))
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Entered<'_> {
+        Entered(self, Flight((self.handles.load(Ordering::Relaxed) > 0).then(|| self.count_in())))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn leave(&self, flight: &mut Flight) {
-        if let Some(shard) = flight.0.take()
-            && self.shards[usize::from(shard)].0.fetch_sub(1, Ordering::SeqCst) == 1
-            && self.waiters.load(Ordering::SeqCst) > 0
-        {
+        if let Some(shard) = flight.0 {
+            flight.0 = None;
+            self.count_out(shard);
+        }
+    }
+
+    fn count_in(&self) -> u8 {
+        let shard = own_shard();
+        self.shards[usize::from(shard)].0.fetch_add(1, Ordering::SeqCst);
+        shard
+    }
+
+    fn count_out(&self, shard: u8) {
+        let last = self.shards[usize::from(shard)].0.fetch_sub(1, Ordering::SeqCst) == 1;
+        if last && self.waiters.load(Ordering::SeqCst) > 0 {
             self.landed.raise();
         }
     }

@@ -15,7 +15,7 @@ mod hold;
 mod scopes;
 
 pub(crate) use admission::{Admission, Limits, Pass};
-pub(crate) use flights::Flight;
+pub(crate) use flights::{Entered, Flight};
 pub(crate) use scopes::{Address, Scopes};
 
 /// Pauses, resumes, aborts, stops and drains the calls of one or more retry layers.
