@@ -24,16 +24,12 @@ pub(crate) struct Pass {
     scopes: Arc<Scopes>,
     key: Key,
     round: Moment,
-    well: Option<bool>,
+    well: bool,
 }
 
 impl Pass {
     pub(crate) fn succeeded(mut self) {
-        self.well = Some(true);
-    }
-
-    pub(crate) fn throttled(mut self) {
-        self.well = Some(false);
+        self.well = true;
     }
 }
 
@@ -127,7 +123,7 @@ impl Admission {
                     return Poll::Pending;
                 }
                 Some((Turn::Released(round), ..)) => {
-                    self.passes.push(Pass { scopes: scopes.clone(), key, round, well: None });
+                    self.passes.push(Pass { scopes: scopes.clone(), key, round, well: false });
                 }
                 Some((Turn::Free, ..)) | None => {}
             }

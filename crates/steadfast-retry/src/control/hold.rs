@@ -1,7 +1,9 @@
 //! One scope's pause or abort, and the queue behind it, as a state machine that is told the time.
 //!
-//! When a pause ends, one call goes to find out. Each success lets more follow, so a server that is
-//! still throttling sees one request rather than all of them.
+//! When a pause ends, one call goes to find out, so a server that is still throttling sees one request
+//! rather than all of them. Each success then lets two more follow. Doubling from one after every
+//! pause would waste much of a short rate-limit window and then overshoot it, so a release that follows
+//! another goes straight to what the server took last time, and doubles only beyond that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::task::Waker;
@@ -13,8 +15,6 @@ use steadfast_core::kit::{Entry, Key, Moment, Span, Worth};
 const TICK: Span = Span::millis(1000);
 /// Calls released for each success.
 const GROWTH: usize = 2;
-/// The same, while within the quota that the server allowed last time.
-const KNOWN_GROWTH: usize = 8;
 
 /// What a call must do about one scope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,20 +28,36 @@ pub(super) enum Turn {
 }
 
 /// The paced release that follows a pause.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Release {
+    /// The end of that pause.
+    round: Moment,
     /// How many more may go now.
     credit: usize,
-    /// What the next tick adds to that.
+    /// What the next tick raises that to.
     stride: usize,
-    /// Calls sent and not yet answered.
-    out: usize,
-    /// Calls sent and not throttled.
-    accepted: usize,
-    /// How many the server accepted in the round before. The release stops there to hear the answers,
-    /// then starts again from one, so that it meets the limit with one call and not a crowd.
-    quota: Option<usize>,
-    begun: bool,
+    succeeded: usize,
+    /// Those that succeeded within the first tick. Later ones may have drawn on a later window.
+    burst: usize,
+    /// The burst of the release before.
+    quota: usize,
+}
+
+impl Release {
+    fn new(round: Moment, quota: usize) -> Self {
+        Self { round, credit: 0, stride: 1, succeeded: 0, burst: 0, quota }
+    }
+
+    fn succeed(&mut self, now: Moment) {
+        self.succeeded += 1;
+        self.burst += usize::from(now <= self.round + TICK);
+        self.credit += match self.succeeded {
+            count if count > self.quota => GROWTH,
+            // The rest of the quota, and one more to see whether it still holds.
+            1 => self.quota,
+            _ => 0,
+        };
+    }
 }
 
 #[derive(Debug)]
@@ -72,7 +88,7 @@ impl Hold {
             only: None,
             queue: BTreeMap::new(),
             called: BTreeSet::new(),
-            release: Release::default(),
+            release: Release::new(Moment::PAST, 0),
             next_tick: Moment::PAST,
         }
     }
@@ -103,7 +119,6 @@ impl Hold {
         }
         self.until = self.until.max(until);
         self.next_tick = self.until;
-        self.release.begun = false;
         self.called.clear();
     }
 
@@ -136,8 +151,6 @@ impl Hold {
             self.call_more(now, wake);
         }
         if self.called.remove(&ticket) {
-            self.release.out += 1;
-            self.release.accepted += 1;
             return Turn::Released(self.until);
         }
         Turn::Queued { wake: self.next_tick }
@@ -150,23 +163,18 @@ impl Hold {
         self.call_more(now, wake);
     }
 
-    /// A call released from the pause that ended at `round` has ended: well, throttled, or (`None`) with nothing learnt.
-    pub(super) fn answer(&mut self, round: Moment, well: Option<bool>, now: Moment, wake: &mut Vec<Waker>) {
-        let release = &mut self.release;
-        // Replies that arrive during the next pause still tell how much the server accepted.
-        if well != Some(true) && (round == self.until || !release.begun) {
-            release.accepted = release.accepted.saturating_sub(1);
+    /// A call released from the pause that ended at `round` is over. Unless it went `well`, its turn
+    /// passes on.
+    pub(super) fn answer(&mut self, round: Moment, well: bool, now: Moment, wake: &mut Vec<Waker>) {
+        if round != self.release.round {
+            return;
         }
+        // Replies that arrive during the next pause still tell how much the server took.
+        if well { self.release.succeed(now) } else { self.release.credit += 1 }
         if round != self.until || self.next_tick == Moment::PAST {
             return;
         }
-        release.out = release.out.saturating_sub(1);
-        release.credit += match (well, release.quota) {
-            (Some(true), Some(_)) => KNOWN_GROWTH,
-            (Some(true), None) => GROWTH,
-            _ => 1,
-        };
-        if well == Some(true) {
+        if well {
             self.next_tick = if self.waiting() > 0 { now + TICK } else { Moment::PAST };
         }
         self.call_more(now, wake);
@@ -177,25 +185,17 @@ impl Hold {
             return;
         }
         let release = &mut self.release;
-        if !release.begun {
-            let quota = Some(release.accepted).filter(|accepted| *accepted > 0);
-            *release = Release { stride: 1, quota, begun: true, ..Release::default() };
+        if release.round != self.until {
+            *release = Release::new(self.until, release.burst);
         }
         if now >= self.next_tick {
-            release.quota = release.quota.filter(|_| release.stride == 1);
-            release.credit = release.credit.saturating_add(release.stride);
-            release.stride = release.stride.saturating_mul(2);
+            release.credit = release.credit.max(release.stride);
+            release.stride = (release.stride * 2).min(self.queue.len() * 2);
             self.next_tick = now + TICK;
         }
-        while release.credit > 0 {
-            if release.quota.is_some_and(|quota| release.accepted + self.called.len() >= quota) {
-                if release.out + self.called.len() > 0 {
-                    release.credit = 1;
-                    return;
-                }
-                (release.quota, release.credit) = (None, 1);
-            }
-            let Some((ticket, waker)) = self.queue.pop_first() else { return };
+        while release.credit > 0
+            && let Some((ticket, waker)) = self.queue.pop_first()
+        {
             release.credit -= 1;
             self.called.insert(ticket);
             wake.push(waker);

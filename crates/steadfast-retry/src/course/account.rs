@@ -50,8 +50,6 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         if verdict.health == Health::Success {
             call.earn();
             passes.into_iter().for_each(Pass::succeeded);
-        } else if verdict.rate_limited {
-            passes.into_iter().for_each(Pass::throttled);
         }
         landing.transparent =
             verdict.delivery == Delivery::NotProcessed && self.is_transparent(verdict, call);

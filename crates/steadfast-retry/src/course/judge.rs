@@ -123,7 +123,9 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         if verdict.delivery == Delivery::Succeeded {
             return landing;
         }
-        if doubtful {
+        // An ambiguous report of one attempt says nothing that this verdict does not.
+        let several = below.is_some_and(|below| below.attempts > 1);
+        if doubtful && (several || verdict.delivery != Delivery::Ambiguous) {
             landing.verdict.doubt();
         }
         if !landing.is_rejection() {
@@ -138,8 +140,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     /// Asks the classifier. It speaks of this result alone, so it can't vouch for earlier requests.
     fn consult(landing: &mut Landing<P::Held>, call: &Call<S, P, Req>) -> Option<Outcome> {
         let ruling = call.protocol.rule(landing.result.as_ref());
-        let others_may_have_run = landing.below.is_some_and(|below| below.ambiguous && below.attempts > 1);
-        if ruling.not_processed && !others_may_have_run {
+        if ruling.not_processed && !landing.verdict.doubted {
             landing.verdict.delivery = Delivery::NotProcessed;
         }
         ruling.outcome
