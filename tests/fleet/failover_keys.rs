@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use steadfast::{Endpoint, GaveUp, HedgeLayer, Hedging, Report, ResilienceLayer, ResponseExt};
+use steadfast::{
+    Endpoint, EventKind, GaveUp, HedgeLayer, Hedging, Report, ResilienceLayer, ResponseExt, Scope,
+};
 use steadfast_test::{Mock, Reply, Script};
 use tokio::time::sleep;
 use tower::{Service, ServiceExt, service_fn};
@@ -92,4 +94,25 @@ async fn a_key_goes_nowhere_once_its_endpoint_is_open_or_gone() {
         assert!(call.await.unwrap().unwrap_err().is_ambiguous());
         assert_eq!(arrived([&a, &b]), [1, 0]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outer_layer_does_not_resend_because_an_inner_layers_retry_was_turned_away() {
+    let (a, b) = (Mock::new(Reply::status(429)), Mock::new(Reply::ok()));
+    let inner = retry().generate_keys(true);
+    let control = inner.control();
+    // The abort lifts as soon as it has turned the inner layer's retry away.
+    let inner = inner.on_event({
+        let control = control.clone();
+        move |event| {
+            if matches!(event.kind, EventKind::Rejected(_)) {
+                control.resume(Scope::All);
+            }
+        }
+    });
+    let call = start(&wrap(retry(), wrap(inner, boxed(over(&[&a, &b])))), post("/"));
+    sleep(ms(100)).await;
+    control.abort(Scope::All);
+    assert_eq!(call.await.unwrap().unwrap_err().attempts(), 1);
+    assert_eq!(arrived([&a, &b]), [1, 0]);
 }

@@ -181,6 +181,7 @@ async fn a_grpc_hedging_policy_replaces_the_layers_settings() {
         (Reply::stall(), &[0, 500, 1000][..], true),
         (status(grpc::UNAVAILABLE), &[0, 500, 520], true),
         (status(grpc::INTERNAL), &[0, 500], false),
+        (Reply::lost().delay(ms(20)), &[0, 500, 520], true),
     ] {
         let (mock, began) =
             (Mock::new(Script::sequence([Reply::stall(), second, grpc_ok()])), Instant::now());

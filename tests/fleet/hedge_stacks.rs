@@ -1,6 +1,8 @@
 //! Hedging together with retries, breakers and failover.
 
-use steadfast::{BreakerState, CircuitBreakerLayer, Hedging, OpenRule, ResilienceLayer, ResponseExt, Scope};
+use steadfast::{
+    BreakerState, CircuitBreakerLayer, GaveUp, Hedging, OpenRule, ResilienceLayer, ResponseExt, Scope,
+};
 use steadfast_test::{Mock, Reply, Script};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -132,4 +134,37 @@ async fn a_classifier_cannot_vouch_for_an_attempt_that_it_did_not_see() {
     let (a, b) = (once(Reply::status(503).delay(secs(1)), Reply::lost()), Mock::new(Reply::ok()));
     send(&wrap(layer, wrap(hedge(), boxed(over(&[&a, &b])))), keyed("/")).await.unwrap_err();
     assert_eq!(b.ledger().arrived(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_does_not_go_back_to_an_endpoint_that_asked_to_be_left_alone() {
+    for (at, stack) in BOTH[..3].iter().enumerate() {
+        let a = Mock::new(Reply::status(503).header("retry-after", 5));
+        let b = Mock::new(Reply::ok().delay(secs(1)));
+        send(&stack(boxed(over(&[&a, &b]))), get("/")).await.unwrap();
+        assert_eq!(arrived([&a, &b]), [1, 1], "stack {at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_given_to_a_lost_hedge_stops_the_retry() {
+    for (at, stack) in BOTH[..3].iter().enumerate() {
+        let mock = once(Reply::lost().delay(secs(1)), Reply::status(503).header("x-should-retry", "false"));
+        let report = send(&stack(bare(&mock)), get("/")).await.unwrap_err().report();
+        assert_eq!((mock.ledger().arrived(), report.gave_up), (2, Some(GaveUp::ServerRefused)), "stack {at}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_stays_put_when_only_the_last_leg_was_not_processed() {
+    for last in [Reply::refused(), Reply::status(425)] {
+        let a = Mock::new(Script::sequence([
+            Reply::status(429).delay(ms(200)),
+            last.delay(ms(200)),
+            Reply::ok(),
+        ]));
+        let b = Mock::new(Reply::ok());
+        send(&BOTH[2](boxed(over(&[&a, &b]))), keyed("/")).await.unwrap();
+        assert_eq!(arrived([&a, &b]), [3, 0]);
+    }
 }

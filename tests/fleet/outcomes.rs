@@ -3,7 +3,7 @@
 use steadfast::{
     Control, Error, ErrorKind, GaveUp, Outcome, OutcomeKind, ResilienceLayer, ResponseExt, Ruling, Scope,
 };
-use steadfast::{IntoOutcome, Tag};
+use steadfast::{IntoOutcome, Tag, redirect::FollowRedirectLayer};
 use steadfast_test::{Mock, Reply, Script};
 use tokio::time::{Instant, sleep};
 
@@ -231,4 +231,14 @@ async fn fatal_stops_and_reaches_the_handle_once_calls_have_drained() {
         assert_eq!((when - began, mock.ledger().arrived()), (secs(5), 2));
         all_succeed([slow]).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_classifier_cannot_vouch_for_a_post_that_was_redirected() {
+    let mock = once(Reply::status(303).header("location", "/receipt"), Reply::status(503));
+    let layer = retry().classify(|_| Outcome::retry().not_processed());
+    let client = wrap(layer, wrap(FollowRedirectLayer::default(), bare(&mock)));
+    let report = send(&client, post("/pay")).await.unwrap().report();
+    assert_eq!((report.ambiguous, report.gave_up), (true, Some(GaveUp::NotRepeatable)));
+    assert_eq!(paths(&mock), ["/pay", "/receipt"]);
 }

@@ -170,7 +170,11 @@ impl Hold {
             return;
         }
         // Replies that arrive during the next pause still tell how much the server took.
-        if well { self.release.succeed(now) } else { self.release.credit += 1 }
+        if well {
+            self.release.succeed(now)
+        } else {
+            self.release.credit += 1
+        }
         if round != self.until || self.next_tick == Moment::PAST {
             return;
         }

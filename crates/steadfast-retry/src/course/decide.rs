@@ -52,7 +52,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
 
         call.saved.supersede();
         call.release_service();
-        call.trip.moving = moving;
+        self.steer(moving, &mut call.trip);
         self.bind(grounds, &mut call.trip);
         self.tally.retries += 1;
         self.waiting_since = (owed > Span::ZERO).then_some(now);
@@ -72,6 +72,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         let grounds = gate::retry(call.saved.repeat(), verdict, settings.resend_rate_limited)
             .ok_or(GaveUp::NotRepeatable)?;
         match call.plan() {
+            _ if self.tally.refused && matches!(wish, Wish::Default) => return Err(GaveUp::ServerRefused),
             Some(_) if landing.transparent => {}
             Some(_) if verdict.advice != Advice::Authorised && matches!(wish, Wish::Default) => {
                 return Err(GaveUp::NotRetryable);
@@ -140,6 +141,12 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             || call.plan().is_some() && call.saved.throttle().is_some() && !landing.transparent;
         let unthrottled = landing.transparent || call.is_unthrottled();
         if unthrottled && (free || call.spend(now)) { Ok(()) } else { Err(GaveUp::Budget) }
+    }
+
+    /// Says whether the next attempt must avoid the endpoints already tried. If a layer above skipped
+    /// its backoff to get here, it always must: they may have asked that layer to wait.
+    pub(super) fn steer(&mut self, moving: bool, trip: &mut Itinerary) {
+        trip.moving = *self.moved_from_above.get_or_insert(trip.moving) || moving;
     }
 
     /// Ties the rest of the call to the endpoint that has seen its key, if only the key makes it safe.

@@ -4,7 +4,7 @@ use steadfast_core::kit::{Itinerary, Moment};
 use steadfast_core::protocol::{Delivery, Facts, Saved};
 use steadfast_core::{Error, EventKind, GaveUp, Report};
 
-use super::judge::Landing;
+use super::judge::{Landing, recall_earlier_attempt};
 use super::{Course, Drives, Inner};
 use crate::call::Call;
 
@@ -48,7 +48,8 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     ) -> Result<P::Output, Error> {
         let mut report = self.report(&landing, gave_up, call);
         if call.shared().hedge_only && !call.planned {
-            report.gave_up = landing.below.and_then(|below| below.gave_up);
+            let refused = gave_up.filter(|why| self.tally.refused && *why == GaveUp::ServerRefused);
+            report.gave_up = landing.below.and_then(|below| below.gave_up).or(refused);
         } else if gave_up.is_some() {
             call.emit(EventKind::GaveUp(report));
         }
@@ -61,6 +62,11 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
                 Ok(P::release(held))
             }
             Err(mut error) => {
+                if self.tally.reached
+                    && (report.attempts > 1 || landing.verdict.delivery == Delivery::NotProcessed)
+                {
+                    error = error.revised(recall_earlier_attempt);
+                }
                 *error.report_mut() = report;
                 self.last_error.iter().for_each(|earlier| error.inherit_cause(earlier));
                 Err(call.facts.present(error))

@@ -1,7 +1,7 @@
 //! Reading a leg's result, and carrying out the classifier's outcome.
 
 use steadfast_core::kit::{Alternative, Moment, Span};
-use steadfast_core::protocol::{Advice, Delivery, Health, Saved, Verdict};
+use steadfast_core::protocol::{Advice, Delivery, Health, Plan, Saved, Verdict};
 use steadfast_core::{Error, ErrorKind, EventKind, GaveUp, Outcome, Report};
 
 use super::decide::Wish;
@@ -57,6 +57,26 @@ impl<H> Landing<H> {
     }
 }
 
+/// Keeps what is said of the last attempt from being taken for the whole call, after an earlier one
+/// reached the server. Even a definite failure may have done work there.
+pub(super) fn recall_earlier_attempt(verdict: &mut Verdict) {
+    verdict.doubted = true;
+    if verdict.delivery == Delivery::NotProcessed {
+        verdict.delivery = Delivery::Failed;
+    }
+}
+
+/// An answer is final. A failure is not while another leg may yet do better, unless a plan makes it
+/// fatal, as it does every result that reached the server and whose code it does not list.
+fn ends_race(verdict: &Verdict, plan: Option<Plan>) -> bool {
+    match (plan, verdict.delivery) {
+        (None, _) => verdict.health == Health::Success,
+        (Some(_), Delivery::Succeeded) => true,
+        (Some(_), Delivery::NotProcessed) => false,
+        (Some(plan), _) => !plan.lists(verdict.code),
+    }
+}
+
 impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     /// Takes in a leg's result. Gives the call's result if that ends it.
     pub(super) fn land(
@@ -83,11 +103,9 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             Delivery::Succeeded => sequel.is_ok(),
             delivery => delivery == Delivery::Ambiguous,
         };
+        self.tally.reached |= landing.verdict.delivery != Delivery::NotProcessed;
 
-        // An answer is final. A failure is not while another leg may yet do better, unless the
-        // classifier or a plan says so.
-        let answered =
-            ruled || landing.verdict.health == Health::Success || landing.result.is_ok() && call.planned;
+        let answered = ruled || ends_race(&landing.verdict, call.plan());
         let goes_on = match sequel {
             Err(why) if answered || !self.is_in_flight() => Err(why),
             Ok(wish) if !self.is_in_flight() => self.decide(wish, &landing, call).map_err(Some),
@@ -127,6 +145,10 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         let several = below.is_some_and(|below| below.attempts > 1);
         if doubtful && (several || verdict.delivery != Delivery::Ambiguous) {
             landing.verdict.doubt();
+        }
+        if several && landing.result.is_ok() {
+            // Unlike an error, a response can't say whether the attempts before it were processed.
+            recall_earlier_attempt(&mut landing.verdict);
         }
         if !landing.is_rejection() {
             // A hedge layer below may have been told to wait by an attempt other than this one.
@@ -198,8 +220,10 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
 
     /// What a retry layer below gave up on stays so, or the two would multiply each other's attempts.
     fn defer_to_below(&mut self, sequel: Sequel, landing: &Landing<P::Held>) -> Sequel {
+        let untried = landing.below.is_none_or(|below| below.attempts == 0);
         match (sequel, landing.below.and_then(|below| below.gave_up)) {
-            (Ok(Wish::Elsewhere), _) | (_, None | Some(GaveUp::NotRetryable)) => sequel,
+            (Ok(Wish::Elsewhere), _) if untried => sequel,
+            (_, None | Some(GaveUp::NotRetryable)) => sequel,
             (_, why) => {
                 self.next = None;
                 Err(why)

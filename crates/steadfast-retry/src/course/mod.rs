@@ -68,6 +68,10 @@ struct Tally {
     /// Those that never reached the server, which gRPC's policies do not count.
     transparent: u32,
     turned_away: bool,
+    /// Some attempt was not proved unprocessed.
+    reached: bool,
+    /// The server told a leg that lost not to try again.
+    refused: bool,
     retries: u32,
     hedges: u32,
     /// Backoffs since the start, or since the server last set the delay itself.
@@ -92,6 +96,8 @@ pub(crate) struct Course<S: Service<Req>, P: Classify<Req, S::Response>, Req> {
     waiting_since: Option<Moment>,
     /// When the attempt that a hedge would race was sent.
     raced_since: Option<Moment>,
+    /// What a layer above set `moving` to, once this one has changed it.
+    moved_from_above: Option<bool>,
     last_error: Option<Error>,
     admission: Admission,
     changes: Changes,
@@ -109,6 +115,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             not_before: Moment::PAST,
             waiting_since: None,
             raced_since: None,
+            moved_from_above: None,
             last_error: None,
             admission: Admission::default(),
             changes: Changes::default(),

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, ready};
 
 use steadfast_core::EventKind;
-use steadfast_core::kit::{Moment, ambient};
+use steadfast_core::kit::{Alternative, Moment, ambient};
 use steadfast_core::protocol::{Advice, Delivery, Saved, Schedule, Verdict};
 
 use super::{Course, Drives, Inner, Next, Stage};
@@ -61,8 +61,11 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             Stage::Buffering(held) => P::verdict(call.facts, held).hint.is_some(),
             _ => false,
         });
-        let ready =
-            !told_to_wait && call.saved.is_replayable() && ready!(call.service.poll_ready(cx)).is_ok();
+        self.steer(false, &mut call.trip);
+        let nowhere_to_go = call.trip.moving && call.trip.alternative == Alternative::None;
+        let ready = !(told_to_wait || nowhere_to_go)
+            && call.saved.is_replayable()
+            && ready!(call.service.poll_ready(cx)).is_ok();
         let affordable = || match (&call.settings().hedging, call.planned) {
             (Some(hedging), false) => call.shared().state.hedges.withdraw(call.key(), &hedging.budget, now),
             _ => call.saved.throttle().is_some() || call.spend(now),
@@ -71,7 +74,6 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             ready && call.is_clear() && ambient::expired().is_none() && call.is_unthrottled() && affordable();
         let Some(grounds) = hedge_grounds(call).filter(|_| allowed) else { return Poll::Ready(None) };
         self.bind(grounds, &mut call.trip);
-        call.trip.moving = false;
         self.tally.hedges += 1;
         Poll::Ready(
             self.restore(&mut call.saved).inspect(|_| call.emit(EventKind::hedge(self.tally.launched + 1))),
@@ -82,7 +84,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     pub(super) fn lose_leg(&mut self, verdict: &Verdict, call: &mut Call<S, P, Req>, now: Moment) {
         self.heed(call.settings().usable_hint(verdict), now);
         if verdict.advice == Advice::Refused {
-            self.next = None;
+            (self.next, self.tally.refused) = (None, true);
         }
         if let Some(next) = &mut self.next {
             // Under a plan, a failure that is not fatal brings the next hedge forward.
