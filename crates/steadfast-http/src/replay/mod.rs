@@ -11,6 +11,7 @@ use http_body_util::combinators::{BoxBody, UnsyncBoxBody};
 use http_body_util::{BodyExt, Empty, Full};
 use steadfast_core::BoxError;
 
+mod chunks;
 mod recording;
 mod tap;
 

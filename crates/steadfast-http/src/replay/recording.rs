@@ -14,6 +14,7 @@ use http_body::{Frame, SizeHint};
 use steadfast_core::kit::Lock;
 
 use super::ReplayBody;
+use super::chunks::Chunks;
 use super::tap::{Source, Tap};
 
 /// `Err(None)`: this cursor is cut off.
@@ -23,8 +24,7 @@ struct Tape<B> {
     source: B,
     size: SizeHint,
     forwarded: bool,
-    frames: Vec<Bytes>,
-    recorded: usize,
+    recorded: Chunks,
     limit: usize,
     trailers: Option<HeaderMap>,
     ended: bool,
@@ -54,7 +54,7 @@ impl<B> Tape<B> {
 
     fn stop_recording(&mut self, cursor: u32) {
         self.sole = Some(cursor);
-        self.frames = Vec::new();
+        self.recorded = Chunks::default();
     }
 }
 
@@ -77,8 +77,7 @@ impl<B: ReplayBody> Recording<B> {
             size: body.size_hint(),
             forwarded: body.is_forwarded(),
             source: mem::take(body),
-            frames: Vec::new(),
-            recorded: 0,
+            recorded: Chunks::default(),
             limit,
             trailers: None,
             ended: false,
@@ -100,7 +99,7 @@ impl<B: ReplayBody> Recording<B> {
         if tape.failed || tape.sole.is_some() {
             return None;
         }
-        let cursor = Cursor { id: tape.issued, next: 0, sent: 0, done: false };
+        let cursor = Cursor { id: tape.issued, sent: 0, done: false };
         tape.issued += 1;
         tape.alive += 1;
         let playback = Playback { tape: self.0.clone(), size: tape.size.clone(), cursor };
@@ -143,7 +142,6 @@ impl<B> Drop for Recording<B> {
 
 struct Cursor {
     id: u32,
-    next: usize,
     sent: u64,
     /// It has given everything, trailers included.
     done: bool,
@@ -160,9 +158,8 @@ impl Cursor {
             // Never a clean end: the server would take a part of the body for all of it.
             return Some(Poll::Ready(Some(Err(None))));
         }
-        if let Some(data) = tape.frames.get(self.next) {
-            self.next += 1;
-            return Some(self.data(data.clone()));
+        if let Some(data) = tape.recorded.read_from(self.sent) {
+            return Some(self.data(data));
         }
         self.done = tape.ended;
         tape.ended.then(|| Poll::Ready(tape.trailers.clone().map(|trailers| Ok(Frame::trailers(trailers)))))
@@ -172,7 +169,7 @@ impl Cursor {
         let frame = match Pin::new(&mut tape.source).poll_frame(cx) {
             Poll::Pending => {
                 // An oversize first frame was kept in case it was the whole body. It is not.
-                if tape.recorded > tape.limit {
+                if tape.recorded.len() > tape.limit {
                     tape.stop_recording(self.id);
                 }
                 return Poll::Pending;
@@ -190,13 +187,12 @@ impl Cursor {
         };
         tape.ended = tape.source.is_end_stream();
         if tape.sole.is_none() && !data.is_empty() {
-            tape.recorded = tape.recorded.saturating_add(data.len());
-            let may_be_all = tape.frames.is_empty() && tape.size.lower() <= data.len() as u64;
-            if tape.recorded > tape.limit && !may_be_all || tape.closed && tape.alive == 1 {
+            let too_long = tape.recorded.len().saturating_add(data.len()) > tape.limit;
+            let may_be_all = self.sent == 0 && tape.size.lower() <= data.len() as u64;
+            if too_long && !may_be_all || tape.closed && tape.alive == 1 {
                 tape.stop_recording(self.id);
             } else {
-                tape.frames.push(data.clone());
-                self.next += 1;
+                tape.recorded.push(&data);
             }
         }
         self.data(data)
@@ -221,7 +217,7 @@ impl<B: ReplayBody> Playback<B> {
             && !tape.is_cut_off(self.cursor.id)
             && tape.ended
             && tape.trailers.is_none()
-            && self.cursor.next >= tape.frames.len();
+            && self.cursor.sent >= tape.recorded.len() as u64;
         if next.is_pending() {
             tape.wait(cx.waker());
         } else if tape.alive > 1 {
