@@ -46,6 +46,24 @@ async fn a_post_that_ran_and_was_redirected_is_neither_resent_nor_called_unsent(
 }
 
 #[tokio::test]
+async fn a_redirect_to_a_url_that_does_not_parse_is_handed_back() {
+    let server = Server::start(Reply::status(303).header("location", "http://127.0.0.1.1/")).await;
+    let response = own(builder(), quick()).post(server.url("/")).body("pay").send().await.unwrap();
+    assert_eq!((response.status().as_u16(), server.ledger().arrived()), (303, 1));
+}
+
+#[tokio::test]
+async fn a_url_that_reqwest_fails_to_parse_while_sending_may_have_come_in_a_redirect() {
+    use tower::{Layer, ServiceExt};
+    let refusing = tower::service_fn(async |_: http::Request<String>| {
+        let error = builder().build().unwrap().get("http://127.0.0.1.1/").build().unwrap_err();
+        Err::<http::Response<String>, _>(error)
+    });
+    let error = quick().layer(refusing).oneshot(http::Request::default()).await.unwrap_err();
+    assert_eq!((error.is_ambiguous(), error.attempts()), (true, 1));
+}
+
+#[tokio::test]
 async fn only_our_own_client_can_prove_that_a_post_was_not_sent() {
     let (closed, declines) = (ClosedPort::reserve(), Server::start(Reply::status(400)).await);
     for (client, proves) in [(own(builder(), quick()), true), (foreign(quick()), false)] {
@@ -99,7 +117,7 @@ async fn a_url_that_can_never_work_gets_one_attempt() {
 
 #[tokio::test]
 async fn no_error_or_event_prints_the_url() {
-    let secret = |url: String| format!("{}/marker?marker", url.replace("//", "//marker:marker@"));
+    let secret = |url: String| format!("{}/s3cret?s3cret", url.replace("//", "//s3cret:s3cret@"));
     let closed = ClosedPort::reserve();
     let redirect = |to: String| Reply::status(302).header("location", to);
     let printed = Arc::new(Mutex::new(String::new()));
@@ -112,7 +130,7 @@ async fn no_error_or_event_prints_the_url() {
             Reply::lost(),
             Reply::ok().body("broken").break_body(),
             redirect(secret(closed.url(""))),
-            redirect("/marker".into()),
+            redirect("/s3cret".into()),
             redirect(secret("ftp://127.0.0.1".into())),
         ] {
             let server = Server::start(reply).await;
@@ -120,9 +138,9 @@ async fn no_error_or_event_prints_the_url() {
             let mut text = format!("{error} {error:#} {error:?}");
             let causes = std::iter::successors(error.source(), |cause| (*cause).source());
             causes.for_each(|cause| text += &format!("{cause} {cause:?}"));
-            assert!(!text.contains("marker"), "{text}");
+            assert!(!text.contains("s3cret"), "{text}");
         }
     }
     let printed = printed.lock().unwrap();
-    assert!(printed.contains("Retry") && !printed.contains("marker"), "{printed}");
+    assert!(printed.contains("Retry") && !printed.contains("s3cret"), "{printed}");
 }

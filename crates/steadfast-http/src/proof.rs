@@ -44,20 +44,26 @@ pub(crate) fn read(error: Cause<'_>, facts: HttpFacts) -> Option<Reading> {
             chain(error).skip(1).find_map(|cause| match cause.downcast_ref::<tonic::ConnectError>() {
                 Some(failed) => Some(connect(&*failed.0)),
                 None if cause.is::<tonic::TimeoutExpired>() => Some(timed_out()),
+                // Only an endpoint with no scheme or host is refused with no cause.
+                None if cause.is::<tonic::transport::Error>() && cause.source().is_none() => Some(UNSENDABLE),
                 None => read(cause, facts),
             });
         return Some(known.unwrap_or(BROKEN));
     }
     #[cfg(feature = "reqwest")]
     if let Some(error) = error.downcast_ref::<reqwest::Error>() {
+        // The request's own URL is already parsed, so this one came in a redirect. reqwest can refuse
+        // it without asking the policy that leaves our trace.
+        type BadUrl = <reqwest::Url as std::str::FromStr>::Err;
+        let bad_location = error.source().is_some_and(|cause| cause.is::<BadUrl>());
         let (kind, mut verdict) = match error.source().and_then(|cause| read(cause, facts)) {
+            _ if error.is_redirect() || bad_location => (ErrorKind::Other, BODY_FAILED.1),
             _ if error.is_builder() => UNSENDABLE,
-            _ if error.is_redirect() => (ErrorKind::Other, BODY_FAILED.1),
             Some(reading) => reading,
             None if error.is_timeout() => timed_out(),
             None => BROKEN,
         };
-        if facts.opaque {
+        if facts.opaque || bad_location {
             verdict.doubt();
         }
         return Some((kind, verdict));

@@ -8,10 +8,12 @@ pub(crate) enum Trace {
     Redirected,
 }
 
+#[cfg(feature = "reqwest")]
+pub(crate) use traced::Marked;
 #[cfg(feature = "hyper")]
 pub use traced::Traced;
 #[cfg(feature = "hyper")]
-pub(crate) use traced::{Marked, note_redirect};
+pub(crate) use traced::note_redirect;
 
 #[cfg(feature = "hyper")]
 mod traced {
@@ -23,7 +25,7 @@ mod traced {
     use http::{Extensions, Response};
     use pin_project_lite::pin_project;
     use steadfast_core::protocol::{Facts, Verdict};
-    use steadfast_core::{BoxError, Error};
+    use steadfast_core::{BoxError, Error, Report};
 
     use super::Trace;
     use crate::facts::HttpFacts;
@@ -80,6 +82,10 @@ mod traced {
                 Ok(mut response) => {
                     if let Some(extensions) = response.if_failed() {
                         extensions.insert(if *this.redirected { Trace::Redirected } else { Trace::Direct });
+                        // A retry layer below us has reported on the follow-up alone.
+                        if let Some(report) = extensions.get_mut::<Report>() {
+                            report.ambiguous |= *this.redirected;
+                        }
                     }
                     Ok(response)
                 }
