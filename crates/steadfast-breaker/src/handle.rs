@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use steadfast_core::kit::Moment;
 use steadfast_core::kit::atomic::Ordering;
+use steadfast_core::kit::{Entry, Moment, Worth};
 use steadfast_core::{BreakerState, EventKind, Origin};
 
 use crate::shared::{Shared, State, forced};
@@ -18,16 +18,24 @@ pub struct BreakerHandle(pub(crate) Arc<State>);
 impl BreakerHandle {
     /// The state of one origin's breaker. An open one turns half-open when a call takes the probe.
     pub fn state(&self, origin: &str) -> BreakerState {
-        let own =
-            || self.0.circuits.visit(Origin::parse(origin).key(), Moment::now(), |circuit, _| circuit.state);
+        let now = Moment::now();
+        let own = || {
+            self.0.circuits.visit(Origin::parse(origin).key(), now, |circuit, hot| {
+                (circuit.worth(hot, now) != Worth::Idle).then_some(circuit.state)
+            })?
+        };
         forced_state(self.0.forced.load(Ordering::Relaxed)).or_else(own).unwrap_or_default()
     }
 
     /// Every origin that is being tracked, by name. Those left out are closed, with no recent failure.
     pub fn states(&self) -> Vec<(String, BreakerState)> {
         let (mut states, all) = (Vec::new(), forced_state(self.0.forced.load(Ordering::Relaxed)));
-        self.0.circuits.visit_all(Moment::now(), |_, circuit, _| {
-            states.push((circuit.name.to_string(), all.unwrap_or(circuit.state)));
+        let now = Moment::now();
+        self.0.circuits.visit_all(now, |_, circuit, hot| {
+            // This visit removes an idle one.
+            if circuit.worth(hot, now) != Worth::Idle {
+                states.push((circuit.name.to_string(), all.unwrap_or(circuit.state)));
+            }
         });
         states.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         states
