@@ -238,6 +238,8 @@ impl Reply {
 #[track_caller]
 fn append(map: &mut HeaderMap, name: &str, value: impl Display) {
     let Ok(name) = HeaderName::try_from(name) else { panic!("{name:?} is not a valid header name") };
-    let Ok(value) = HeaderValue::try_from(value.to_string()) else { panic!("invalid value for {name:?}") };
+    let Ok(value) = HeaderValue::from_bytes(value.to_string().as_bytes()) else {
+        panic!("invalid value for {name:?}")
+    };
     map.append(name, value);
 }

@@ -1,0 +1,140 @@
+//! What a call allocates, counted on the test's own thread.
+
+use std::convert::Infallible;
+use std::future::{poll_fn, ready};
+use std::task::Poll;
+use std::time::Duration;
+
+use allocation_counter::{AllocationInfo, measure};
+use bytes::Bytes;
+use futures_util::stream;
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody};
+use steadfast::{CircuitBreakerLayer, Plain, Replay, ResilienceLayer, RetryLayer, TimeoutLayer};
+use steadfast_test::{Mock, Reply};
+use tokio::runtime::{Builder, Runtime};
+use tower::{Layer, Service, ServiceExt, service_fn};
+
+const CALLS: u64 = 1000;
+
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+/// Pending once, as a real call is. A future that is ready at once would arm no timer.
+fn answer<T>(value: T) -> impl Future<Output = Result<T, Infallible>> {
+    let (mut value, mut waited) = (Some(value), false);
+    poll_fn(move |cx| {
+        if std::mem::replace(&mut waited, true) {
+            return Poll::Ready(Ok(value.take().unwrap()));
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+}
+
+/// Allocations for `CALLS` runs of `call`, after as many to warm up.
+fn steady(mut call: impl AsyncFnMut()) -> u64 {
+    let runtime = runtime();
+    let mut round = || {
+        runtime.block_on(async {
+            for _ in 0..CALLS {
+                call().await;
+            }
+        });
+    };
+    round();
+    measure(round).count_total
+}
+
+/// Each call is made on a clone, as axum does.
+fn plain(service: impl Service<u64, Response = u64, Error = steadfast::Error> + Clone) -> u64 {
+    steady(async || assert_eq!(service.clone().oneshot(7).await.unwrap(), 7))
+}
+
+#[test]
+fn a_healthy_plain_call_allocates_nothing() {
+    let echo = service_fn(answer::<u64>);
+    let timeout = |seconds| TimeoutLayer::new(Duration::from_secs(seconds)).protocol(Plain::repeatable());
+    let retry = RetryLayer::default().protocol(Plain::repeatable());
+    let breaker = CircuitBreakerLayer::default().protocol(Plain::repeatable());
+    assert_eq!(plain(timeout(30).layer(echo)), 0);
+    assert_eq!(plain(retry.layer(echo)), 0);
+    assert_eq!(plain(breaker.layer(echo)), 0);
+    assert_eq!(plain((timeout(30), retry, breaker, timeout(15)).layer(echo)), 0);
+    assert_eq!(plain(ResilienceLayer::default().protocol(Plain::repeatable()).layer(echo)), 0);
+}
+
+fn put() -> Request<Full<Bytes>> {
+    let head =
+        Request::put("http://api.test/things/1").header("accept", "*/*").header("authorization", "key");
+    head.body(Full::from("body")).unwrap()
+}
+
+/// Allocations beyond making the request, with the response body read to its end.
+fn http<S, B>(service: S) -> u64
+where
+    S: Service<Request<Full<Bytes>>, Response = Response<B>, Error = steadfast::Error> + Clone,
+    B: http_body::Body,
+{
+    let original = put();
+    let calls = steady(async || {
+        let mut body = std::pin::pin!(service.clone().oneshot(original.clone()).await.unwrap().into_body());
+        while body.frame().await.is_some() {}
+    });
+    calls - steady(async || drop(original.clone()))
+}
+
+#[test]
+fn a_healthy_http_call_allocates_nothing() {
+    let server = service_fn(|_| answer(Response::new(Full::new(Bytes::from("done")))));
+    assert!(steady(async || drop(put())) >= CALLS, "the counter is not counting");
+    assert_eq!(http(TimeoutLayer::default().layer(server)), 0);
+    assert_eq!(http(CircuitBreakerLayer::default().layer(server)), 0);
+    assert_eq!(http(RetryLayer::default().layer(server)), 0);
+    assert_eq!(http(ResilienceLayer::default().layer(server)), 0);
+}
+
+/// Sends `count` freshly allocated chunks of `size` bytes to a server that keeps none.
+fn upload(layer: ResilienceLayer, method: &str, count: usize, size: usize) -> AllocationInfo {
+    let (runtime, server) = (runtime(), Mock::new(Reply::ok()));
+    server.ledger().keep_requests(false);
+    let chunks = stream::unfold(count, move |left| {
+        ready(
+            left.checked_sub(1)
+                .map(|left| (Ok::<_, Infallible>(Frame::data(Bytes::from(vec![0; size]))), left)),
+        )
+    });
+    let request = Request::builder().method(method).body(Replay::new(StreamBody::new(chunks))).unwrap();
+    let client = layer.layer(server.clone());
+    let used = measure(|| drop(runtime.block_on(client.oneshot(request)).unwrap()));
+    assert_eq!(server.ledger().body_bytes(), (count * size) as u64);
+    used
+}
+
+const CHUNK: usize = 16 * 1024;
+const GIB_IN_CHUNKS: usize = 64 * 1024;
+/// The chunk in flight, and the call's own state.
+const SLACK: u64 = 2 * CHUNK as u64;
+const REPLAY_LIMIT: u64 = 256 * 1024;
+
+#[test]
+fn a_gibibyte_upload_holds_no_more_than_the_replay_limit() {
+    for method in ["PUT", "POST"] {
+        let held = upload(ResilienceLayer::default(), method, GIB_IN_CHUNKS, CHUNK).bytes_max;
+        assert!((REPLAY_LIMIT..REPLAY_LIMIT + SLACK).contains(&held), "{method}: {held}");
+    }
+}
+
+#[test]
+fn nothing_is_recorded_where_no_retry_is_possible() {
+    let held = upload(ResilienceLayer::default().without_retry(), "PUT", GIB_IN_CHUNKS, CHUNK).bytes_max;
+    assert!(held < SLACK, "{held}");
+}
+
+#[test]
+fn tiny_chunks_do_not_multiply_what_is_held() {
+    let held = upload(ResilienceLayer::default(), "PUT", 300_000, 1).bytes_max;
+    assert!(held < 2 * REPLAY_LIMIT, "{held}");
+}
