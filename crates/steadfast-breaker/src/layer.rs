@@ -127,6 +127,17 @@ impl<P> CircuitBreakerLayer<P> {
         self
     }
 
+    /// The same settings and listeners, over circuits of its own.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_own_state(mut self) -> Self {
+        self.shared.edit(|shared| {
+            shared.state = Default::default();
+            shared.state.audience.join(&shared.events);
+        });
+        self
+    }
+
     #[doc(hidden)]
     pub fn get_protocol(&self) -> &P {
         &self.protocol

@@ -18,6 +18,7 @@ mod moment;
 mod operation;
 mod origin;
 mod outcome;
+mod pattern;
 mod plain;
 pub mod protocol;
 mod rare;
@@ -55,7 +56,7 @@ pub mod kit {
     pub use crate::operation::{Operation, Operations, once};
     pub use crate::origin::{Key, ServiceIds};
     pub use crate::rare::{Rare, aside};
-    pub use crate::selector::Live;
+    pub use crate::selector::{Live, LiveWriter};
     pub use crate::sync::{Changes, Lock, Signal, atomic};
     pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};
     pub use tower::ServiceExt;

@@ -1,22 +1,24 @@
 //! Picking settings by what a request is for.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 
 use crate::lease::{Lease, Linger};
 use crate::origin::{Key, Origin};
+use crate::pattern::Pattern;
 use crate::protocol::Route;
 
 /// Matches requests by origin, method and path. What is left out matches anything.
 ///
 /// A string converts to one: `"/v1/search"`, `"POST /v1/orders/{id}/quote"`, `"/shop.Catalog/Get*"`.
 /// In a path, `*` stands for any text and `{name}` for one segment. The leading slash is optional.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selector {
     origin: Option<Key>,
     method: Option<Box<str>>,
-    path: Option<Box<str>>,
+    /// The path must match them all. They are sorted.
+    paths: Vec<Pattern>,
 }
 
 impl Selector {
@@ -33,70 +35,89 @@ impl Selector {
 
     /// Whether it matches `route`.
     pub fn matches(&self, route: &Route<'_>) -> bool {
-        let path = route.path.strip_prefix('/').unwrap_or(route.path);
-        self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(route.method))
-            && self.path.as_ref().is_none_or(|pattern| glob(pattern.as_bytes(), path.as_bytes()))
-            && self.origin.is_none_or(|origin| origin == route.origin.key())
+        self.matches_at(route, || route.origin.key())
+    }
+
+    fn matches_at(&self, route: &Route<'_>, origin: impl FnOnce() -> Key) -> bool {
+        self.origin.is_none_or(|own| own == origin())
+            && self.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(route.method))
+            && self.paths.iter().all(|pattern| pattern.matches(route.path))
+    }
+
+    /// Matches what both match. `None` if no request could.
+    #[doc(hidden)]
+    pub fn and(&self, other: &Self) -> Option<Self> {
+        fn agreed<T: Clone + PartialEq>(one: &Option<T>, other: &Option<T>) -> Option<Option<T>> {
+            (one.is_none() || other.is_none() || one == other)
+                .then(|| one.as_ref().or(other.as_ref()).cloned())
+        }
+        let (origin, method) = (agreed(&self.origin, &other.origin)?, agreed(&self.method, &other.method)?);
+        self.paths.iter().all(|own| other.paths.iter().all(|path| own.overlaps(path))).then(|| {
+            let mut paths = [&self.paths[..], &other.paths[..]].concat();
+            paths.sort_unstable();
+            paths.dedup();
+            Self { origin, method, paths }
+        })
+    }
+
+    /// Higher for one that spells out more of the path, and then for one that names a method.
+    #[doc(hidden)]
+    pub fn specificity(&self) -> impl Ord + use<> {
+        (self.paths.iter().map(Pattern::specificity).max(), self.method.is_some())
     }
 }
 
 impl From<&str> for Selector {
     fn from(route: &str) -> Self {
         let (method, path) = match route.trim().split_once(char::is_whitespace) {
-            Some((method, path)) => (Some(method.into()), path.trim_start()),
+            Some((method, path)) => (Some(method.to_ascii_uppercase().into()), path.trim_start()),
             None => (None, route.trim()),
         };
-        Self { origin: None, method, path: Some(path.strip_prefix('/').unwrap_or(path).into()) }
-    }
-}
-
-/// Only the latest `*` is ever revisited, which keeps a hostile path from taking exponential time.
-fn glob(mut pattern: &[u8], mut text: &[u8]) -> bool {
-    let mut star = None;
-    loop {
-        let segment = || text.iter().position(|&byte| byte == b'/').unwrap_or(text.len());
-        let step = match pattern {
-            [] if text.is_empty() => return true,
-            [b'*', rest @ ..] => {
-                star = Some((rest, text));
-                Some((1, 0))
-            }
-            [b'{', ..] => {
-                let close = pattern.iter().position(|&byte| byte == b'}');
-                close.map(|close| (close + 1, segment())).filter(|(_, segment)| *segment > 0)
-            }
-            [first, ..] if text.first() == Some(first) => Some((1, 1)),
-            _ => None,
-        };
-        (pattern, text) = match (step, star) {
-            (Some((of_pattern, of_text)), _) => (&pattern[of_pattern..], &text[of_text..]),
-            (None, Some((rest, [_, tail @ ..]))) => *star.insert((rest, tail)),
-            (None, _) => return false,
-        };
+        Self { origin: None, method, paths: vec![Pattern::new(path)] }
     }
 }
 
 type Rules<T> = Vec<(Selector, Lease<T>)>;
 
-/// Settings that differ by route and can be replaced while calls run. Clones share them.
+/// Settings that differ by route and can be replaced while calls run.
 #[derive(Debug)]
-pub struct Live<T: Linger>(ArcSwap<Rules<T>>);
+pub struct Live<T: Linger>(Arc<ArcSwap<Rules<T>>>);
 
 impl<T: Linger> Default for Live<T> {
     fn default() -> Self {
-        Self(ArcSwap::default())
+        Self(Arc::default())
     }
 }
 
 impl<T: Linger> Live<T> {
-    /// Replaces the rules. Calls in flight keep the settings that they started with.
-    pub fn store(&self, rules: impl IntoIterator<Item = (Selector, T)>) {
-        self.0.store(Arc::new(rules.into_iter().map(|(when, then)| (when, Lease::new(then))).collect()));
+    /// The way to replace the rules.
+    pub fn writer(&self) -> LiveWriter<T> {
+        LiveWriter(Arc::downgrade(&self.0))
     }
 
     /// The settings of the first rule that matches.
     pub fn pick(&self, route: &Route<'_>) -> Option<Lease<T>> {
-        self.0.load().iter().find(|(when, _)| when.matches(route)).map(|(_, then)| then.clone())
+        let (rules, mut origin) = (self.0.load(), None);
+        let mut origin = || *origin.get_or_insert_with(|| route.origin.key());
+        rules.iter().find(|(when, _)| when.matches_at(route, &mut origin)).map(|(_, then)| then.clone())
+    }
+}
+
+/// Replaces the rules of a [`Live`], without keeping it alive.
+#[derive(Debug)]
+pub struct LiveWriter<T: Linger>(Weak<ArcSwap<Rules<T>>>);
+
+impl<T: Linger> LiveWriter<T> {
+    /// Replaces the rules. Calls in flight keep the settings that they started with.
+    pub fn store(&self, rules: impl IntoIterator<Item = (Selector, T)>) {
+        if let Some(live) = self.0.upgrade() {
+            live.store(Arc::new(rules.into_iter().map(|(when, then)| (when, Lease::new(then))).collect()));
+        }
+    }
+
+    /// Whether anyone could still see a change.
+    pub fn is_read(&self) -> bool {
+        self.0.strong_count() > 0
     }
 }
 

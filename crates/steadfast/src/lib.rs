@@ -43,11 +43,15 @@
 //! | `tracing`, `metrics` | every event as a trace event, and as a metric |
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "serde")]
+mod config;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;
 mod resilience;
 mod server;
 
+#[cfg(feature = "serde")]
+pub use config::{Config, ConfigHandle};
 pub use resilience::{Resilience, ResilienceLayer};
 pub use server::ServerLayer;
 pub use steadfast_breaker::{BreakerHandle, CircuitBreakerLayer, Endpoint, Failover, OpenRule};

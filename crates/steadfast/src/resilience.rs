@@ -15,6 +15,12 @@ use tower::{Layer, Service};
 
 const DEFAULT_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// The attempt layer's limit on gaps in the body. A body that has begun is not retried, so only the
+/// call's layer watches it, unless it is being buffered, when that layer has yet to see it.
+pub(crate) fn attempt_idle(buffer_limit: usize, call_idle: Option<Span>) -> Option<Span> {
+    if buffer_limit > 0 { call_idle } else { Some(Span::FOREVER) }
+}
+
 /// A timeout on the whole call, around retries, around a circuit breaker, around a timeout on each
 /// attempt.
 ///
@@ -36,7 +42,8 @@ const DEFAULT_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 /// - A `grpc-timeout` or a service config's `timeout` replaces both.
 ///
 /// See [`RetryLayer`] and [`CircuitBreakerLayer`] for their defaults. Around a
-/// [`Failover`](crate::Failover), this layer's breaker stands aside for the endpoints' own.
+/// [`Failover`](crate::Failover), this layer's breaker stands aside for the endpoints' own: see
+/// [`endpoint_breakers`](Self::endpoint_breakers).
 #[derive(Clone, Debug)]
 pub struct ResilienceLayer<P = Http> {
     // The timeouts are given the retry layer's protocol when a service is made.
@@ -44,6 +51,8 @@ pub struct ResilienceLayer<P = Http> {
     pub(crate) retry: RetryLayer<P>,
     pub(crate) breaker: CircuitBreakerLayer<P>,
     pub(crate) attempt: TimeoutLayer<()>,
+    #[cfg(feature = "serde")]
+    pub(crate) config: Option<crate::ConfigHandle>,
 }
 
 impl Default for ResilienceLayer {
@@ -57,8 +66,9 @@ impl Default for ResilienceLayer {
             call: gentle(DEFAULT_TIMEOUT, Limit::Call, None),
             retry: RetryLayer::default(),
             breaker: CircuitBreakerLayer::default(),
-            // A body that has begun is not retried, so only the call's limit watches it.
-            attempt: gentle(DEFAULT_ATTEMPT_TIMEOUT, Limit::Attempt, Some(Span::FOREVER)),
+            attempt: gentle(DEFAULT_ATTEMPT_TIMEOUT, Limit::Attempt, attempt_idle(0, None)),
+            #[cfg(feature = "serde")]
+            config: None,
         }
     }
 }
@@ -71,31 +81,43 @@ impl ResilienceLayer {
     steadfast_http::http_methods!();
 }
 
-impl<P> ResilienceLayer<P> {
+impl<P: 'static> ResilienceLayer<P> {
+    /// Every change of a setting ends here, so that a config stays on top of it.
+    pub(crate) fn settled(mut self) -> Self {
+        let idle = attempt_idle(self.retry.settings().buffer_limit, self.call.settings().idle);
+        self.attempt.configure(|settings| settings.idle = idle);
+        #[cfg(feature = "serde")]
+        if let Some(config) = self.config.clone() {
+            return config.attach(self);
+        }
+        self
+    }
+
     /// Limits the whole call, retries included, until the response head, and then each gap in the body.
     #[must_use]
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.call.configure(|settings| (settings.limit, settings.gentle) = (limit.into(), false));
-        self
+        self.settled()
     }
 
-    /// Limits each attempt until the response head.
+    /// Limits each attempt until the response head. With [`RetryLayer::buffer_responses`] and no
+    /// [`idle_timeout`](Self::idle_timeout) it also limits each gap in the body, so that a stall is retried.
     #[must_use]
     pub fn attempt_timeout(mut self, limit: Duration) -> Self {
         self.attempt.configure(|settings| (settings.limit, settings.gentle) = (limit.into(), false));
-        self
+        self.settled()
     }
 
     /// Limits each gap in the response body, also for streams that could otherwise go quiet.
     #[must_use]
     pub fn idle_timeout(self, limit: Duration) -> Self {
-        Self { call: self.call.idle(limit), ..self }
+        Self { call: self.call.idle(limit), ..self }.settled()
     }
 
     /// Limits the whole response body, from when its head arrives.
     #[must_use]
     pub fn body_timeout(self, limit: Duration) -> Self {
-        Self { call: self.call.whole_body(limit), ..self }
+        Self { call: self.call.whole_body(limit), ..self }.settled()
     }
 
     /// Replaces the retry policy.
@@ -107,7 +129,7 @@ impl<P> ResilienceLayer<P> {
     /// Changes the retry layer's settings.
     #[must_use]
     pub fn retry(self, change: impl FnOnce(RetryLayer<P>) -> RetryLayer<P>) -> Self {
-        Self { retry: change(self.retry), ..self }
+        Self { retry: change(self.retry), ..self }.settled()
     }
 
     /// Changes those of the retry layer's settings that can be refused, such as hedging and the budget.
@@ -115,13 +137,13 @@ impl<P> ResilienceLayer<P> {
         self,
         change: impl FnOnce(RetryLayer<P>) -> Result<RetryLayer<P>, InvalidSetting>,
     ) -> Result<Self, InvalidSetting> {
-        Ok(Self { retry: change(self.retry)?, ..self })
+        Ok(Self { retry: change(self.retry)?, ..self }.settled())
     }
 
     /// Changes the breaker's settings.
     #[must_use]
     pub fn breaker(self, change: impl FnOnce(CircuitBreakerLayer<P>) -> CircuitBreakerLayer<P>) -> Self {
-        Self { breaker: change(self.breaker), ..self }
+        Self { breaker: change(self.breaker), ..self }.settled()
     }
 
     /// Changes those of the breaker's settings that can be refused, such as its rules.
@@ -129,7 +151,7 @@ impl<P> ResilienceLayer<P> {
         self,
         change: impl FnOnce(CircuitBreakerLayer<P>) -> Result<CircuitBreakerLayer<P>, InvalidSetting>,
     ) -> Result<Self, InvalidSetting> {
-        Ok(Self { breaker: change(self.breaker)?, ..self })
+        Ok(Self { breaker: change(self.breaker)?, ..self }.settled())
     }
 
     /// Removes the limit on the whole call, and with it the one on gaps in the body.
@@ -147,7 +169,8 @@ impl<P> ResilienceLayer<P> {
     /// Makes no retries. Pauses, the control handle and reports still work.
     #[must_use]
     pub fn without_retry(self) -> Self {
-        self.retry_policy(RetryPolicy { max_retries: 0, ..RetryPolicy::default() })
+        let policy = self.retry.settings().policy;
+        self.retry_policy(RetryPolicy { max_retries: 0, ..policy })
     }
 
     /// Removes the breaker.
@@ -176,6 +199,8 @@ impl<P> ResilienceLayer<P> {
             retry: self.retry.on_event(copy()),
             breaker: self.breaker.on_event(copy()),
             attempt: self.attempt.on_event(copy()),
+            #[cfg(feature = "serde")]
+            config: self.config,
         }
     }
 
@@ -195,14 +220,26 @@ impl<P> ResilienceLayer<P> {
         self.breaker.handle()
     }
 
+    /// Breakers to give to [`Failover::breaker`](crate::Failover::breaker). They have this layer's
+    /// breaker settings, listeners and config, and state of their own.
+    pub fn endpoint_breakers(&self) -> CircuitBreakerLayer<P>
+    where
+        P: Clone,
+    {
+        self.breaker.clone().with_own_state()
+    }
+
     /// Swaps in another protocol, such as [`Plain`](crate::Plain) for requests that are not HTTP.
-    pub fn protocol<Q: Clone>(self, protocol: Q) -> ResilienceLayer<Q> {
+    pub fn protocol<Q: Clone + 'static>(self, protocol: Q) -> ResilienceLayer<Q> {
         ResilienceLayer {
             call: self.call,
             retry: self.retry.protocol(protocol.clone()),
             breaker: self.breaker.protocol(protocol),
             attempt: self.attempt,
+            #[cfg(feature = "serde")]
+            config: self.config,
         }
+        .settled()
     }
 
     fn around<Q: Clone, S>(&self, protocol: Q, inner: S) -> Resilience<S, Q> {

@@ -86,7 +86,9 @@ impl Cache {
                 }
                 _ => recorder.describe_counter(name.into(), None, help.into()),
             }
+            // An exporter retains the key at each use, which is free only if it is in that form already.
             metrics::Key::from_parts(name, [origin_labels(place, origin), series.labels()].concat())
+                .to_retained()
         }));
     }
 

@@ -1,0 +1,95 @@
+//! Settings from a file, and changing them while running.
+//!
+//! A config is read (`schema`, `values`), its overrides are combined (`overrides`), and each
+//! combination is laid over what the code set (`parts`). `handle` does the last step again whenever
+//! the config or the code's settings change.
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use steadfast_core::InvalidSetting;
+
+use crate::ResilienceLayer;
+
+mod fixed;
+mod handle;
+mod overrides;
+mod parts;
+mod schema;
+mod values;
+
+pub use handle::ConfigHandle;
+use parts::Settings;
+
+/// Settings for a [`ResilienceLayer`], read from any format that serde reads.
+///
+/// ```
+/// let config: steadfast::Config = toml::from_str(r#"
+///     [retry]
+///     max_retries = 2
+///     base_delay = "100ms"
+///
+///     [origins."https://reports.example.com".timeout]
+///     call = "2 min"
+///     attempt = "off"
+///
+///     [routes."POST /search".retry]
+///     repeatable = true
+/// "#)?;
+/// let layer = steadfast::ResilienceLayer::from_config(&config)?;
+/// # Ok::<(), steadfast::BoxError>(())
+/// ```
+///
+/// A key that is left out keeps the value that the code gave it, or its default. Reading refuses an
+/// unknown key or a malformed value, and applying refuses values that can't work; both name the key.
+/// The manual's configuration page lists every key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config(schema::Section);
+
+impl<'de> Deserialize<'de> for Config {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // Some formats, JSON among them, do not say which key an error is about.
+        serde_path_to_error::deserialize(deserializer).map(Self).map_err(|error| {
+            let key = values::dotted(error.path());
+            let error = error.into_inner();
+            if key.is_empty() { error } else { D::Error::custom(format_args!("`{key}`: {error}")) }
+        })
+    }
+}
+
+impl ResilienceLayer {
+    /// The default layer with `config` on top: see [`with_config`](Self::with_config).
+    pub fn from_config(config: &Config) -> Result<Self, InvalidSetting> {
+        Self::default().with_config(config)
+    }
+}
+
+impl<P: 'static> ResilienceLayer<P> {
+    /// Puts `config` on top of what the code sets, before or after this call: a key in the config
+    /// wins. It takes the place of any earlier config, and of that one's handle.
+    pub fn with_config(self, config: &Config) -> Result<Self, InvalidSetting> {
+        Ok(Self { config: Some(ConfigHandle::new(config)?), ..self }.settled())
+    }
+
+    /// Gives a handle that replaces this layer's config while it runs.
+    ///
+    /// ```
+    /// # use steadfast::{Config, ResilienceLayer};
+    /// let (layer, handle) = ResilienceLayer::from_config(&Config::default())?.reloadable();
+    ///
+    /// handle.reload(&toml::from_str("retry.max_retries = 1")?)?;
+    /// # Ok::<(), steadfast::BoxError>(())
+    /// ```
+    #[must_use]
+    pub fn reloadable(mut self) -> (Self, ConfigHandle) {
+        let handle = self.config.get_or_insert_with(ConfigHandle::empty).clone();
+        (self.settled(), handle)
+    }
+
+    /// What the config makes of the code's settings for one request.
+    #[doc(hidden)]
+    pub fn settings_for(&self, origin: &str, method: &str, path: &str) -> Settings {
+        let route = steadfast_core::protocol::Route { origin: crate::Origin::parse(origin), method, path };
+        let code = Settings::of(self);
+        self.config.as_ref().map_or_else(|| code.clone(), |config| config.settings_for(&code, &route))
+    }
+}

@@ -1,0 +1,110 @@
+//! The keys. Each is optional, so that one left out falls through to the layer below.
+
+use serde::Deserialize;
+
+use super::values::{Entries, ServiceConfigText, Size, Time, TimeLimit};
+
+/// The whole file, or one override. `overrides` checks that each key is in a place where it can work.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table of settings")]
+pub(super) struct Section {
+    pub(super) timeout: Timeout,
+    pub(super) retry: Retry,
+    pub(super) hedge: Hedge,
+    pub(super) breaker: Breaker,
+    pub(super) grpc: Grpc,
+    pub(super) max_origins: Option<usize>,
+    pub(super) origins: Entries<Section>,
+    pub(super) routes: Entries<Section>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `call`, `attempt`, `idle` or `body`")]
+pub(super) struct Timeout {
+    pub(super) call: Option<TimeLimit>,
+    pub(super) attempt: Option<TimeLimit>,
+    pub(super) idle: Option<TimeLimit>,
+    pub(super) body: Option<TimeLimit>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with keys such as `enabled` or `max_retries`")]
+pub(super) struct Retry {
+    pub(super) enabled: Option<bool>,
+    pub(super) max_retries: Option<u32>,
+    pub(super) base_delay: Option<Time>,
+    pub(super) max_delay: Option<Time>,
+    pub(super) jitter: Option<Jitter>,
+    pub(super) max_hint: Option<Time>,
+    pub(super) cap_hints: Option<bool>,
+    pub(super) pause_on_rate_limit: Option<bool>,
+    pub(super) resend_rate_limited: Option<bool>,
+    pub(super) repeatable: Option<bool>,
+    pub(super) generate_keys: Option<bool>,
+    pub(super) trust_forwarded_keys: Option<bool>,
+    pub(super) key_header: Option<String>,
+    pub(super) replay_limit: Option<Size>,
+    pub(super) buffer_responses: Option<Size>,
+    pub(super) budget: Budget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Jitter {
+    Half,
+    Full,
+    None,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with keys such as `tokens`")]
+pub(super) struct Budget {
+    pub(super) enabled: Option<bool>,
+    pub(super) tokens: Option<u32>,
+    pub(super) per_success: Option<f64>,
+    pub(super) per_second: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with keys such as `enabled` or `after`")]
+pub(super) struct Hedge {
+    pub(super) enabled: Option<bool>,
+    pub(super) after: Option<Time>,
+    pub(super) quantile: Option<f64>,
+    pub(super) max_hedges: Option<u32>,
+    pub(super) budget: HedgeBudget,
+}
+
+/// Hedges always have a budget.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with keys such as `tokens`")]
+pub(super) struct HedgeBudget {
+    pub(super) tokens: Option<u32>,
+    pub(super) per_success: Option<f64>,
+    pub(super) per_second: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with keys such as `enabled` or `open_when`")]
+pub(super) struct Breaker {
+    pub(super) enabled: Option<bool>,
+    pub(super) open_when: Option<Vec<Rule>>,
+    pub(super) open_for: Option<Time>,
+    pub(super) open_for_max: Option<Time>,
+    pub(super) wait_for_probe: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Rule {
+    BeyondChance,
+    Consecutive(u32),
+    FailureRate { rate: f64, min_calls: u32, window: Time },
+    SlowCalls { slower_than: Time, rate: f64, min_calls: u32, window: Time },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table with `service_config`")]
+pub(super) struct Grpc {
+    pub(super) service_config: Option<ServiceConfigText>,
+}
