@@ -6,10 +6,12 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use steadfast::{
-    CircuitBreakerLayer, Error, ErrorKind, GaveUp, OperationError, Outcome, Plain, ResilienceLayer,
+    BoxError, CircuitBreakerLayer, Error, ErrorKind, GaveUp, OperationError, Outcome, Plain, ResilienceLayer,
     RetryLayer, TimeoutLayer,
 };
+use steadfast_test::{Mock, Reply};
 use tokio::time::Instant;
+use tower::{Layer, ServiceExt};
 
 use crate::support::*;
 
@@ -153,4 +155,55 @@ async fn single_layers_nest_without_multiplying_attempts_or_wrapping_errors() {
     let error = timeout.execute(|| retry.execute(inner)).await.unwrap_err();
     assert_eq!((calls.get(), error.attempts()), (4, 4));
     assert!(error.source().unwrap().is::<Db>());
+}
+
+/// Fails in each way that proves, of that one call, that it took no effect.
+async fn second_step(way: u32) -> Result<(), Error> {
+    let (timeout, mut refusal) = (TimeoutLayer::new(HOUR), || ready(Err(Error::not_sent("refused"))));
+    let post = || http::Request::post("http://receipts.test/").body(String::new()).unwrap();
+    match way {
+        0 => timeout.layer(Mock::new(Reply::refused())).oneshot(post()).await.map(drop),
+        1 => timeout.execute(refusal).await,
+        2 => quick().execute(refusal).await,
+        3 => failing(&quick(), &[Db::Duplicate]).await,
+        4 => {
+            let fail = Plain::repeatable().classify(|_: Result<&(), &Error>| Error::permanent("declined"));
+            RetryLayer::new(QUICK).execute_with(fail, || ready(Ok::<_, Db>(()))).await
+        }
+        _ => {
+            let layer = touchy();
+            for _ in 0..3 {
+                layer.execute(&mut refusal).await.unwrap_err();
+            }
+            layer.execute(refusal).await
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_steps_refusal_does_not_hide_that_an_earlier_step_ran() {
+    for way in 0..6 {
+        let alone = second_step(way).await.unwrap_err();
+        assert!(!alone.is_ambiguous(), "{way}: {alone}");
+        for plain in [Plain::single_attempt(), Plain::unrepeatable()] {
+            let charges = Cell::new(0);
+            let pay = || async {
+                charges.set(charges.get() + 1);
+                Ok::<_, BoxError>(second_step(way).await?)
+            };
+            let error = quick().execute_with(plain, pay).await.unwrap_err();
+            assert_eq!((charges.get(), error.is_ambiguous()), (1, true), "{way}: {error}");
+            assert_eq!((error.kind(), error.attempts()), (alone.kind(), alone.attempts().max(1)), "{way}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nested_calls_proof_counts_if_it_is_declared_to_cover_the_operation() {
+    let only_step = || async { second_step(0).await.map_err(Error::for_whole_operation) };
+    let error = quick().execute_with(Plain::unrepeatable(), only_step).await.unwrap_err();
+    assert_eq!((error.attempts(), error.is_ambiguous()), (4, false));
+    // That word covers one operation, and not another around it.
+    let layer = quick();
+    assert!(layer.execute_once(|| layer.execute_once(only_step)).await.unwrap_err().is_ambiguous());
 }

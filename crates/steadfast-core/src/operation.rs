@@ -20,6 +20,9 @@ use crate::verdict::{Advice, Delivery, Health, Verdict};
 /// For an error type that is not yours, convert it in the closure instead, with `map_err` and a
 /// constructor such as [`Error::not_sent`] or [`Error::permanent`]. Either way,
 /// [`Error::find_cause`] gives it back.
+///
+/// An error speaks for the whole operation. One that comes out of a steadfast call inside it can't, so
+/// it makes the operation ambiguous, unless it is passed through [`Error::for_whole_operation`].
 #[diagnostic::on_unimplemented(
     message = "steadfast can't tell what a `{Self}` means for a retry",
     note = "implement `steadfast::OperationError` for it, or convert it in the closure: `.map_err(steadfast::Error::ambiguous)`"
@@ -70,10 +73,22 @@ fn read(error: impl OperationError) -> Error {
         (false, true) => Verdict::new(Delivery::Failed, Health::Failure, Advice::Retry),
         (false, false) => Verdict::DECLINED,
     };
-    Error::adopt(error.into(), |cause| {
-        let error = Error::new(ErrorKind::Other, verdict, Some(cause));
-        wait.into_iter().fold(error, Error::with_retry_after)
-    })
+    match error.into().downcast::<Error>() {
+        Ok(error) if error.is_for_whole_operation() => *error,
+        Ok(error) => of_one_step(*error),
+        Err(cause) => {
+            let error = Error::new(ErrorKind::Other, verdict, Some(cause));
+            wait.into_iter().fold(error, Error::with_retry_after)
+        }
+    }
+}
+
+/// What a steadfast call inside the operation proved, it proved of itself: an earlier step may have run.
+fn of_one_step(error: Error) -> Error {
+    let mut error = error.revised(Verdict::doubt);
+    // The operation was attempted, even if that call was refused.
+    error.report_mut().attempts = error.attempts().max(1);
+    error
 }
 
 /// Lends a closure to every clone of a service.

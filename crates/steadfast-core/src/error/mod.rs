@@ -38,6 +38,8 @@ struct Inner {
     /// The end of the deadline that fired, until its owner has told its listeners.
     unclaimed: Option<Moment>,
     cause: Option<Shared>,
+    /// It is the user's word on a whole operation, and no layer has had it since.
+    declared: bool,
     /// Makes the `source` that a protocol's client understands. It runs on first use, so that it
     /// sees the final report.
     presenter: Option<fn(&Error) -> Shared>,
@@ -47,29 +49,47 @@ struct Inner {
 impl Error {
     /// The operation may have taken effect. It is retried only if it is repeatable.
     pub fn ambiguous(cause: impl Into<BoxError>) -> Self {
-        Self::new(ErrorKind::Other, Verdict::BROKEN, Some(cause.into()))
+        Self::declare(ErrorKind::Other, Verdict::BROKEN, cause.into())
     }
 
     /// The operation certainly did not start. It is retried whether or not it is repeatable.
     pub fn not_sent(cause: impl Into<BoxError>) -> Self {
-        Self::new(ErrorKind::Connect, Verdict::UNREACHABLE, Some(cause.into()))
+        Self::declare(ErrorKind::Connect, Verdict::UNREACHABLE, cause.into())
     }
 
     /// The operation failed, and might work later. It is retried only if it is repeatable.
     pub fn transient(cause: impl Into<BoxError>) -> Self {
         let verdict = Verdict::new(Delivery::Failed, Health::Failure, Advice::Retry);
-        Self::new(ErrorKind::Other, verdict, Some(cause.into()))
+        Self::declare(ErrorKind::Other, verdict, cause.into())
     }
 
     /// The operation was throttled. With [`with_retry_after`](Self::with_retry_after), it pauses
     /// other calls too. A breaker ignores it.
     pub fn rate_limited(cause: impl Into<BoxError>) -> Self {
-        Self::new(ErrorKind::Other, Verdict::RATE_LIMITED, Some(cause.into()))
+        Self::declare(ErrorKind::Other, Verdict::RATE_LIMITED, cause.into())
     }
 
     /// A working service said no. It is not retried, and does not count against a breaker.
     pub fn permanent(cause: impl Into<BoxError>) -> Self {
-        Self::new(ErrorKind::Other, Verdict::DECLINED, Some(cause.into()))
+        Self::declare(ErrorKind::Other, Verdict::DECLINED, cause.into())
+    }
+
+    fn declare(kind: ErrorKind, verdict: Verdict, cause: BoxError) -> Self {
+        Self::new(kind, verdict, Some(cause)).for_whole_operation()
+    }
+
+    /// Adds your word that nothing else in the operation took effect before this error.
+    ///
+    /// The error of a steadfast call inside an `execute` closure speaks of that one call. An earlier
+    /// step may have run, so without this the operation is ambiguous.
+    #[must_use]
+    pub fn for_whole_operation(mut self) -> Self {
+        self.0.declared = true;
+        self
+    }
+
+    pub(crate) fn is_for_whole_operation(&self) -> bool {
+        self.0.declared
     }
 
     /// Adds the wait that the other side asked for.
@@ -89,6 +109,7 @@ impl Error {
             timed_out: None,
             unclaimed: None,
             cause: cause.map(Arc::from),
+            declared: false,
             presenter: None,
             presented: OnceLock::new(),
         }))
@@ -150,7 +171,9 @@ impl Error {
 impl Error {
     /// Our own error as it is, and any other as `read` has it.
     pub fn adopt(error: BoxError, read: impl FnOnce(BoxError) -> Self) -> Self {
-        error.downcast().map_or_else(read, |ours| *ours)
+        let mut error = error.downcast().map_or_else(read, |ours| *ours);
+        error.0.declared = false;
+        error
     }
 
     pub fn expired(deadline: Deadline, phase: Phase) -> Self {
@@ -187,6 +210,7 @@ impl Error {
     #[must_use]
     pub fn revised(mut self, change: impl FnOnce(&mut Verdict)) -> Self {
         change(&mut self.0.verdict);
+        self.0.declared = false;
         self.report_mut().ambiguous |= self.0.verdict.delivery == Delivery::Ambiguous;
         self
     }
