@@ -147,3 +147,19 @@ async fn extreme_limits_and_headers_are_safe() {
         assert_eq!(ask(&app, Request::get("/").header("grpc-timeout", header)).await.status(), expected);
     }
 }
+
+/// A JSON route answers 200 with no gRPC trailers, which for a real gRPC call would be a failure.
+#[tokio::test(start_paused = true)]
+async fn claiming_to_speak_grpc_does_not_turn_plain_answers_into_failures() {
+    let app = Router::new().route(
+        "/{status}",
+        any(async |Path(status): Path<u16>| (StatusCode::from_u16(status).unwrap(), "plain")),
+    );
+    let app = app.layer(guard());
+    for answer in [200, 201, 303, 415] {
+        for _ in 0..5 {
+            ask(&app, Request::post(format!("/{answer}")).header("content-type", "application/grpc")).await;
+        }
+        assert_eq!(status(&app, "/200").await, 200, "after {answer}");
+    }
+}

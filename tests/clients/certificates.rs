@@ -19,6 +19,7 @@ use crate::support::*;
 async fn untrusted() -> (std::net::SocketAddr, HttpsConnector<HttpConnector>) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    #[allow(deprecated, reason = "the other provider is slow to build")]
     let ring = Arc::new(rustls::crypto::ring::default_provider());
     let server =
         ServerConfig::builder_with_provider(ring.clone()).with_safe_default_protocol_versions().unwrap();

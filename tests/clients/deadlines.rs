@@ -128,3 +128,38 @@ async fn the_handlers_own_limit_does_count_against_a_hung_backend() {
     }
     assert_eq!(layer.breaker_handle().states()[0].1, steadfast::BreakerState::Open);
 }
+
+#[tokio::test(start_paused = true)]
+async fn tiny_deadlines_open_neither_the_routes_breaker_nor_the_backends() {
+    let app = calling(mocked(&touchy(), answer("a").delay(ms(100))).0);
+    for (header, expected) in [("5m", 504), ("1005m", 502)] {
+        for _ in 0..50 {
+            assert_eq!(ask(&app, hurried(header)).await.status(), expected);
+        }
+    }
+    assert_eq!(ask(&app, Request::get("/")).await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_deadline_bounds_a_closure_too() {
+    let app = app(|| async {
+        let error = quick().execute(std::future::pending::<Result<(), String>>).await.unwrap_err();
+        assert_eq!((error.kind(), error.attempts()), (steadfast::ErrorKind::Timeout, 1));
+        StatusCode::BAD_GATEWAY
+    });
+    let start = Instant::now();
+    assert_eq!((ask(&app, hurried("3S")).await.status().as_u16(), start.elapsed()), (502, ms(3000)));
+}
+
+#[tokio::test]
+async fn the_deadline_bounds_a_reqwest_call_too() {
+    let server = steadfast_test::Server::start(Reply::stall()).await;
+    let (client, url) = (own(builder(), quick()), server.url("/"));
+    let app = app(move || async move {
+        let error = client.get(url).send().await.unwrap_err();
+        let timed_out = steadfast::reqwest::ErrorExt::steadfast(&error).unwrap().timed_out().unwrap();
+        assert_eq!(timed_out.after, ms(500));
+        StatusCode::BAD_GATEWAY
+    });
+    assert_eq!(ask(&app, hurried("500m")).await.status(), 502);
+}

@@ -192,3 +192,9 @@ async fn the_servers_message_and_metadata_arrive_untouched() {
     assert_eq!(status.metadata().get("region").unwrap(), "north");
     assert_eq!(report(&status).gave_up, Some(GaveUp::Exhausted));
 }
+
+#[tokio::test]
+async fn a_url_that_can_never_work_gets_one_attempt() {
+    let status = wired(&quick(), "/no/host".into()).buy(item("a")).await.unwrap_err();
+    assert_eq!((read(&status), report(&status).attempts), ((Unavailable, false), 1), "{status:?}");
+}

@@ -83,3 +83,21 @@ async fn a_method_marked_unrepeatable_is_never_hedged() {
     client.buy(item("a")).await.unwrap_err();
     assert_eq!(ledger.arrived(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn pushback_delays_or_stops_further_hedges() {
+    let script = [Reply::stall(), pushback("300"), Reply::stall(), answer("a")];
+    assert_eq!(timeline(policy(5), script).await, (Code::Ok, vec![0, 1000, 1300, 2300], 2300));
+    let script = [answer("a").delay(ms(5000)), pushback("-1")];
+    assert_eq!(timeline(policy(5), script).await, (Code::Ok, vec![0, 1000], 5000));
+    let script = [unavailable().delay(ms(5000)), pushback("-1")];
+    assert_eq!(timeline(policy(5), script).await, (Code::Unavailable, vec![0, 1000], 5000));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_connection_is_fatal_unless_unavailable_is_listed() {
+    let script = || [answer("a").delay(ms(1500)), Reply::lost()];
+    assert_eq!(timeline(policy(2), script()).await, (Code::Ok, vec![0, 1000], 1500));
+    let strict = for_all(json!({ "hedgingPolicy": { "maxAttempts": 2, "hedgingDelay": "1s" } }));
+    assert_eq!(timeline(strict, script()).await, (Code::Unavailable, vec![0, 1000], 1000));
+}

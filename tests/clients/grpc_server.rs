@@ -76,3 +76,16 @@ async fn a_callers_tiny_deadlines_open_no_breaker() {
     client.get(item("a")).await.unwrap();
     client.list(item("a")).await.unwrap();
 }
+
+#[tokio::test]
+async fn the_plain_timeout_and_breaker_go_on_a_server_too() {
+    let breaker =
+        CircuitBreakerLayer::default().open_when(AFTER_THREE).unwrap().open_for(HOUR, HOUR).unwrap();
+    let (incoming, addr) = shop::listen().unwrap();
+    let server = Server::builder().layer(TimeoutLayer::new(ms(20))).layer(breaker);
+    tokio::spawn(server.serve_with_incoming(Echo::default().into_service(), incoming));
+    let mut client = ShopClient::new(channel(format!("http://{addr}")));
+    for expected in [Code::DeadlineExceeded; 3].into_iter().chain([Code::Unavailable]) {
+        assert_eq!(client.get(item("hang")).await.unwrap_err().code(), expected);
+    }
+}

@@ -7,6 +7,7 @@ mod support;
 mod axum_server;
 mod certificates;
 mod closures;
+mod connections;
 mod deadlines;
 mod grpc_ambiguity;
 mod grpc_calls;

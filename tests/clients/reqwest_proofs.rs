@@ -144,3 +144,30 @@ async fn no_error_or_event_prints_the_url() {
     let printed = printed.lock().unwrap();
     assert!(printed.contains("Retry") && !printed.contains("s3cret"), "{printed}");
 }
+
+#[tokio::test]
+async fn the_tower_form_knows_of_a_redirect_too_and_prints_no_url() {
+    use tower::{Layer, ServiceExt};
+    let (closed, limited) = (ClosedPort::reserve(), Server::start(Reply::status(429)).await);
+    let layer = quick().without_breaker().retry(|retry| retry.resend_rate_limited(true));
+    let client = steadfast::reqwest::Client::new(builder()).unwrap();
+    for location in [closed.url("/s3cret"), limited.url("/s3cret")] {
+        let server = Server::start(Reply::status(303).header("location", location)).await;
+        let request = || client.post(server.url("/s3cret")).body("pay").build().unwrap();
+        for result in [
+            layer.layer(client.clone()).oneshot(request()).await,
+            layer.layer(builder().build().unwrap()).oneshot(request()).await,
+        ] {
+            let report = result.map_or_else(
+                |error| {
+                    assert!(error.find_cause::<reqwest::Error>().unwrap().is_connect());
+                    assert!(!format!("{error} {error:?}").contains("s3cret"), "{error:?}");
+                    error.report()
+                },
+                |response| response.report(),
+            );
+            assert_eq!((report.attempts, report.ambiguous), (1, true));
+        }
+        assert_eq!(server.ledger().arrived(), 2);
+    }
+}
