@@ -63,9 +63,11 @@ async fn a_hedge_goes_to_another_endpoint() {
 #[tokio::test(start_paused = true)]
 async fn a_hedge_is_not_sent_while_the_server_has_asked_to_be_left_alone() {
     for (at, stack) in BOTH.into_iter().enumerate() {
-        let (mock, began) = (once(throttled(5), Reply::ok()), Instant::now());
-        send(&stack(bare(&mock)), get("/")).await.unwrap();
-        assert_eq!(arrivals(&mock, began)[..2], [0, 5000], "stack {at}");
+        for told in [throttled(5), Reply::status(503).header("retry-after", 5)] {
+            let (mock, began) = (once(told, Reply::ok()), Instant::now());
+            send(&stack(bare(&mock)), get("/")).await.unwrap();
+            assert_eq!(arrivals(&mock, began)[..2], [0, 5000], "stack {at}");
+        }
     }
 }
 
@@ -138,7 +140,7 @@ async fn a_classifier_cannot_vouch_for_an_attempt_that_it_did_not_see() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hedge_does_not_go_back_to_an_endpoint_that_asked_to_be_left_alone() {
-    for (at, stack) in BOTH[..3].iter().enumerate() {
+    for (at, stack) in BOTH.iter().enumerate() {
         let a = Mock::new(Reply::status(503).header("retry-after", 5));
         let b = Mock::new(Reply::ok().delay(secs(1)));
         send(&stack(boxed(over(&[&a, &b]))), get("/")).await.unwrap();

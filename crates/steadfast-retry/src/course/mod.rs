@@ -13,6 +13,7 @@
 //! | [`launch`] | waits for the next attempt's turn, and sends it |
 //! | [`finish`] | ends the call, with its report |
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -37,6 +38,12 @@ use leg::{Leg, Stage};
 /// A discarded response is read this far, and for this long, so that its connection can be reused.
 const DRAIN_BYTES: usize = 64 * 1024;
 const DRAIN_TIME: Span = Span::millis(100);
+
+thread_local! {
+    /// While a course is polled: until when the courses within its legs were told to wait. Without it,
+    /// a hedge layer would take a retry layer that is waiting below it for a slow attempt.
+    static OWED_BELOW: Cell<Moment> = const { Cell::new(Moment::PAST) };
+}
 
 /// What a course needs of a service.
 pub(crate) trait Inner<Req>: Service<Req, Error: Into<BoxError>> + Clone {}
@@ -178,6 +185,19 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     }
 
     pub(crate) fn poll(
+        &mut self,
+        call: &mut Call<S, P, Req>,
+        first: Pin<&mut Option<S::Future>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<P::Output, Error>> {
+        let beside = OWED_BELOW.replace(Moment::PAST);
+        let poll = self.advance(call, first, cx);
+        let owed = if poll.is_pending() { OWED_BELOW.get().max(self.not_before) } else { Moment::PAST };
+        OWED_BELOW.set(beside.max(owed));
+        poll
+    }
+
+    fn advance(
         &mut self,
         call: &mut Call<S, P, Req>,
         mut first: Pin<&mut Option<S::Future>>,

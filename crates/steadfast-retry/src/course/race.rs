@@ -6,7 +6,7 @@ use steadfast_core::EventKind;
 use steadfast_core::kit::{Alternative, Moment, ambient};
 use steadfast_core::protocol::{Advice, Delivery, Saved, Schedule, Verdict};
 
-use super::{Course, Drives, Inner, Next, Stage};
+use super::{Course, Drives, Inner, Next, OWED_BELOW, Stage};
 use crate::call::Call;
 use crate::gate::{self, Grounds};
 use crate::hedge::{self, HedgeDelay};
@@ -52,9 +52,13 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         call: &mut Call<S, P, Req>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Req>> {
-        let now = Moment::now();
-        if now < next.at {
-            self.alarm.wake_at(next.at, cx);
+        let (now, at) = (Moment::now(), next.at.max(OWED_BELOW.get()));
+        if now < at {
+            if now >= next.at {
+                // It may have been queued for a permit when it was put off.
+                call.release_service();
+            }
+            self.alarm.wake_at(at, cx);
             return Poll::Pending;
         }
         let told_to_wait = self.legs.iter().any(|leg| match &leg.stage {
