@@ -17,6 +17,10 @@ pub(crate) fn read_config(path: &Path) -> Result<Config, BoxError> {
     if malformed {
         return Err("the file is not UTF-8".into());
     }
+    // That would be valid TOML, but is more likely a failed write than a wish for every default.
+    if text.trim().is_empty() {
+        return Err("the file is empty".into());
+    }
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     Ok(if is_json { serde_json::from_str(&text)? } else { toml::from_str(&text)? })
 }

@@ -6,6 +6,7 @@
 //! cargo run --example observability -- --check my.json     # is this file good?
 //! ```
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -50,7 +51,7 @@ async fn main() -> ExitCode {
 }
 
 fn install_telemetry() -> Result<PrometheusHandle, BoxError> {
-    tracing_subscriber::fmt().without_time().try_init()?;
+    tracing_subscriber::fmt().without_time().with_ansi(std::io::stdout().is_terminal()).try_init()?;
     Ok(PrometheusBuilder::new().install_recorder()?)
 }
 

@@ -145,10 +145,17 @@ fn patterns_that_all_overlap_are_refused_before_they_multiply() {
 
 #[test]
 fn values_are_read_as_people_type_them() {
-    for (text, millis) in
-        [("500ms", 500), ("1.5s", 1500), ("2 min", 120_000), (" 1m 30s ", 90_000), ("2 seconds", 2000)]
-    {
-        let limit = configured(&format!("timeout.call = {text:?}")).settings_for("", "", "").call.limit;
+    for (text, millis) in [
+        ("500ms", 500),
+        ("1.5s", 1500),
+        ("2 min", 120_000),
+        (" 1m 30s ", 90_000),
+        ("2 seconds", 2000),
+        ("500MS", 500),
+        ("2 Min", 120_000),
+        ("3\u{a0}s", 3000),
+    ] {
+        let limit = configured(&format!("timeout.call = '{text}'")).settings_for("", "", "").call.limit;
         assert_eq!(limit.duration().as_millis(), millis, "{text}");
     }
     for (text, bytes) in [("4096", 4096), ("'1 MiB'", 1 << 20), ("'64kB'", 64_000)] {

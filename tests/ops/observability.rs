@@ -68,3 +68,9 @@ fn files_saved_on_windows_read_the_same() {
         }
     }
 }
+
+#[test]
+fn an_empty_file_is_not_taken_for_a_wish_for_every_default() {
+    let error = read_config(&saved("empty.toml", "\u{feff}\r\n")).unwrap_err();
+    assert_eq!(error.to_string(), "the file is empty");
+}

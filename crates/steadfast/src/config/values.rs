@@ -34,9 +34,10 @@ impl Visitor<'_> for TimeVisitor {
         if self.is_limit && text.eq_ignore_ascii_case("off") {
             return Ok(Duration::MAX);
         }
-        // humantime would take a bare "0", and read "5M" as five months.
-        let misleading = text.parse::<f64>().is_ok() || text.contains('M');
-        match humantime::parse_duration(text).ok().filter(|_| !misleading) {
+        // humantime would take a bare "0", and "5M" may mean minutes or months.
+        let misleading =
+            text.parse::<f64>().is_ok() || text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");
+        match humantime::parse_duration(&text.to_ascii_lowercase()).ok().filter(|_| !misleading) {
             Some(Duration::ZERO) if self.is_limit => {
                 Err(E::custom(r#"a limit of zero would fail every call; "off" removes the limit"#))
             }
@@ -91,7 +92,7 @@ impl<'de> Deserialize<'de> for ServiceConfigText {
     }
 }
 
-/// A table's entries. A map would silently keep only the last of two with one name.
+/// A table's entries, by name. A map would silently keep only the last of two with one name.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Entries<T>(pub(super) Vec<(String, T)>);
 
@@ -107,7 +108,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose()).collect()
+                let entries = std::iter::from_fn(|| map.next_entry().transpose());
+                let mut entries = entries.collect::<Result<Self::Value, _>>()?;
+                entries.sort_by(|one, other| one.0.cmp(&other.0));
+                Ok(entries)
             }
         }
 
