@@ -115,3 +115,18 @@ async fn switching_an_open_breaker_off_lets_calls_through_at_once() {
     handle.reload(&config("retry.enabled = false\nbreaker.enabled = false")).unwrap();
     assert_eq!((client.attempts("GET http://a/").await, client.attempts("GET http://a/").await), (1, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_config_that_was_constant_leaves_nothing_behind() {
+    let constant = configured("retry.max_retries = 1").without_breaker().timeout(secs(60));
+    let (layer, handle) = constant.clone().reloadable();
+    let (again, other_handle) = layer.clone().reloadable();
+    let attempts = async |layer: &ResilienceLayer| Client::failing(layer).attempts("GET http://a/").await;
+    assert_eq!(attempts(&layer).await, 2);
+
+    handle.reload(&Config::default()).unwrap();
+    assert_eq!((attempts(&layer).await, attempts(&again).await), (4, 4));
+    other_handle.reload(&config("retry.max_retries = 2")).unwrap();
+    assert_eq!((attempts(&layer).await, attempts(&constant.clone().timeout(secs(50))).await), (3, 2));
+    assert_eq!(attempts(&constant.with_config(&Config::default()).unwrap()).await, 4);
+}

@@ -155,8 +155,8 @@ impl<P> CircuitBreakerLayer<P> {
 
     /// Has `live` override the settings wherever one of its rules matches.
     #[doc(hidden)]
-    pub fn follow(&mut self, live: Lease<Live<BreakerSettings>>) {
-        self.shared.edit(|shared| shared.live = Some(live));
+    pub fn follow(&mut self, live: Option<Lease<Live<BreakerSettings>>>) {
+        self.shared.edit(|shared| shared.live = live);
     }
 
     /// Wraps `inner` as service number 0, whose state is the same however often this is called.

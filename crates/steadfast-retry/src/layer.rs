@@ -251,8 +251,8 @@ impl<P> RetryLayer<P> {
 
     /// Has `live` override the settings wherever one of its rules matches.
     #[doc(hidden)]
-    pub fn follow(&mut self, live: Lease<Live<RetrySettings>>) {
-        self.shared.edit(|shared| shared.live = Some(live));
+    pub fn follow(&mut self, live: Option<Lease<Live<RetrySettings>>>) {
+        self.shared.edit(|shared| shared.live = live);
     }
 
     /// Wraps `inner` as service number 0, whose state is the same however often this is called.

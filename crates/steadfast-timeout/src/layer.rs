@@ -105,8 +105,8 @@ impl<P> TimeoutLayer<P> {
 
     /// Has `live` override the settings wherever one of its rules matches.
     #[doc(hidden)]
-    pub fn follow(&mut self, live: Lease<Live<TimeoutSettings>>) {
-        self.live = Some(live);
+    pub fn follow(&mut self, live: Option<Lease<Live<TimeoutSettings>>>) {
+        self.live = live;
     }
 
     #[doc(hidden)]

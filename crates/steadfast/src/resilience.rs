@@ -21,6 +21,11 @@ pub(crate) fn attempt_idle(buffer_limit: usize, call_idle: Option<Span>) -> Opti
     if buffer_limit > 0 { call_idle } else { Some(Span::FOREVER) }
 }
 
+fn explicit(mut layer: TimeoutLayer<()>, limit: Duration) -> TimeoutLayer<()> {
+    layer.configure(|settings| (settings.limit, settings.gentle) = (limit.into(), false));
+    layer
+}
+
 /// A timeout on the whole call, around retries, around a circuit breaker, around a timeout on each
 /// attempt.
 ///
@@ -52,7 +57,7 @@ pub struct ResilienceLayer<P = Http> {
     pub(crate) breaker: CircuitBreakerLayer<P>,
     pub(crate) attempt: TimeoutLayer<()>,
     #[cfg(feature = "serde")]
-    pub(crate) config: Option<crate::ConfigHandle>,
+    pub(crate) config: Option<crate::config::Attached>,
 }
 
 impl Default for ResilienceLayer {
@@ -82,42 +87,53 @@ impl ResilienceLayer {
 }
 
 impl<P: 'static> ResilienceLayer<P> {
+    /// The layer as the code set it. Every change of a setting starts here.
+    pub(crate) fn unsettled(self) -> Self {
+        #[cfg(feature = "serde")]
+        if let Some(config) = self.config.clone() {
+            return config.lift_from(self);
+        }
+        self
+    }
+
     /// Every change of a setting ends here, so that a config stays on top of it.
     pub(crate) fn settled(mut self) -> Self {
         let idle = attempt_idle(self.retry.settings().buffer_limit, self.call.settings().idle);
         self.attempt.configure(|settings| settings.idle = idle);
         #[cfg(feature = "serde")]
-        if let Some(config) = self.config.clone() {
-            return config.attach(self);
+        if let Some(config) = self.config.take() {
+            return config.handle.lay_over(self);
         }
         self
     }
 
+    fn edit(self, change: impl FnOnce(Self) -> Self) -> Self {
+        change(self.unsettled()).settled()
+    }
+
     /// Limits the whole call, retries included, until the response head, and then each gap in the body.
     #[must_use]
-    pub fn timeout(mut self, limit: Duration) -> Self {
-        self.call.configure(|settings| (settings.limit, settings.gentle) = (limit.into(), false));
-        self.settled()
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.edit(|layer| Self { call: explicit(layer.call, limit), ..layer })
     }
 
     /// Limits each attempt until the response head. With [`RetryLayer::buffer_responses`] and no
     /// [`idle_timeout`](Self::idle_timeout) it also limits each gap in the body, so that a stall is retried.
     #[must_use]
-    pub fn attempt_timeout(mut self, limit: Duration) -> Self {
-        self.attempt.configure(|settings| (settings.limit, settings.gentle) = (limit.into(), false));
-        self.settled()
+    pub fn attempt_timeout(self, limit: Duration) -> Self {
+        self.edit(|layer| Self { attempt: explicit(layer.attempt, limit), ..layer })
     }
 
     /// Limits each gap in the response body, also for streams that could otherwise go quiet.
     #[must_use]
     pub fn idle_timeout(self, limit: Duration) -> Self {
-        Self { call: self.call.idle(limit), ..self }.settled()
+        self.edit(|layer| Self { call: layer.call.idle(limit), ..layer })
     }
 
     /// Limits the whole response body, from when its head arrives.
     #[must_use]
     pub fn body_timeout(self, limit: Duration) -> Self {
-        Self { call: self.call.whole_body(limit), ..self }.settled()
+        self.edit(|layer| Self { call: layer.call.whole_body(limit), ..layer })
     }
 
     /// Replaces the retry policy.
@@ -129,7 +145,7 @@ impl<P: 'static> ResilienceLayer<P> {
     /// Changes the retry layer's settings.
     #[must_use]
     pub fn retry(self, change: impl FnOnce(RetryLayer<P>) -> RetryLayer<P>) -> Self {
-        Self { retry: change(self.retry), ..self }.settled()
+        self.edit(|layer| Self { retry: change(layer.retry), ..layer })
     }
 
     /// Changes those of the retry layer's settings that can be refused, such as hedging and the budget.
@@ -137,13 +153,14 @@ impl<P: 'static> ResilienceLayer<P> {
         self,
         change: impl FnOnce(RetryLayer<P>) -> Result<RetryLayer<P>, InvalidSetting>,
     ) -> Result<Self, InvalidSetting> {
-        Ok(Self { retry: change(self.retry)?, ..self }.settled())
+        let layer = self.unsettled();
+        Ok(Self { retry: change(layer.retry)?, ..layer }.settled())
     }
 
     /// Changes the breaker's settings.
     #[must_use]
     pub fn breaker(self, change: impl FnOnce(CircuitBreakerLayer<P>) -> CircuitBreakerLayer<P>) -> Self {
-        Self { breaker: change(self.breaker), ..self }.settled()
+        self.edit(|layer| Self { breaker: change(layer.breaker), ..layer })
     }
 
     /// Changes those of the breaker's settings that can be refused, such as its rules.
@@ -151,7 +168,8 @@ impl<P: 'static> ResilienceLayer<P> {
         self,
         change: impl FnOnce(CircuitBreakerLayer<P>) -> Result<CircuitBreakerLayer<P>, InvalidSetting>,
     ) -> Result<Self, InvalidSetting> {
-        Ok(Self { breaker: change(self.breaker)?, ..self }.settled())
+        let layer = self.unsettled();
+        Ok(Self { breaker: change(layer.breaker)?, ..layer }.settled())
     }
 
     /// Removes the limit on the whole call, and with it the one on gaps in the body.
@@ -169,8 +187,10 @@ impl<P: 'static> ResilienceLayer<P> {
     /// Makes no retries. Pauses, the control handle and reports still work.
     #[must_use]
     pub fn without_retry(self) -> Self {
-        let policy = self.retry.settings().policy;
-        self.retry_policy(RetryPolicy { max_retries: 0, ..policy })
+        self.retry(|mut retry| {
+            retry.configure(|settings| settings.policy.max_retries = 0);
+            retry
+        })
     }
 
     /// Removes the breaker.
@@ -231,13 +251,14 @@ impl<P: 'static> ResilienceLayer<P> {
 
     /// Swaps in another protocol, such as [`Plain`](crate::Plain) for requests that are not HTTP.
     pub fn protocol<Q: Clone + 'static>(self, protocol: Q) -> ResilienceLayer<Q> {
+        let layer = self.unsettled();
         ResilienceLayer {
-            call: self.call,
-            retry: self.retry.protocol(protocol.clone()),
-            breaker: self.breaker.protocol(protocol),
-            attempt: self.attempt,
+            call: layer.call,
+            retry: layer.retry.protocol(protocol.clone()),
+            breaker: layer.breaker.protocol(protocol),
+            attempt: layer.attempt,
             #[cfg(feature = "serde")]
-            config: self.config,
+            config: layer.config,
         }
         .settled()
     }

@@ -8,7 +8,7 @@ use steadfast_core::InvalidSetting;
 use super::schema::Section;
 use crate::ResilienceLayer;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Fixed {
     max_origins: Option<usize>,
     key_header: Option<HeaderName>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use steadfast_core::kit::{Lease, Live, LiveWriter, Lock};
 use steadfast_core::protocol::Route;
-use steadfast_core::{InvalidSetting, Selector};
+use steadfast_core::{InvalidSetting, Origin, Selector};
 
 use super::Config;
 use super::fixed::Fixed;
@@ -13,14 +13,32 @@ use super::overrides::{self, Chain, Table};
 use super::parts::{Attempt, Breaker, Call, Part, Retry, Settings};
 use crate::ResilienceLayer;
 
-/// Replaces the config of a running [`ResilienceLayer`], of its clones, and of the services made from
-/// them. Get one from [`reloadable`](ResilienceLayer::reloadable). It keeps none of those alive.
+/// Replaces the config of the layer that [`reloadable`](ResilienceLayer::reloadable) gave with it, of
+/// that layer's clones, and of the services made from them. It keeps none of those alive.
 #[derive(Clone)]
 pub struct ConfigHandle(Arc<Source>);
+
+/// A layer's config, and the code's settings beneath it.
+#[derive(Clone, Debug)]
+pub(crate) struct Attached {
+    pub(crate) handle: ConfigHandle,
+    pub(super) code: Arc<Settings>,
+}
+
+impl Attached {
+    /// Gives `layer` back the code's settings.
+    pub(crate) fn lift_from<P>(&self, mut layer: ResilienceLayer<P>) -> ResilienceLayer<P> {
+        Settings::clone(&self.code).put_in(&mut layer);
+        layer
+    }
+}
 
 #[derive(Default)]
 struct Source {
     fixed: Fixed,
+    /// It is the same for every request, and nobody can reload it.
+    is_constant: bool,
+    is_reloadable: bool,
     current: Lock<Current>,
 }
 
@@ -32,7 +50,7 @@ struct Current {
 }
 
 /// A config that has been checked: for each part, its chains of tables.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Plan {
     call: Vec<Chain>,
     retry: Vec<Chain>,
@@ -62,7 +80,7 @@ fn rules<P: Part>(chains: &[Chain], code: &Settings) -> impl Iterator<Item = (Se
 
 /// One layer's settings from code, and where to put what the config makes of them.
 struct Follower {
-    code: Settings,
+    code: Arc<Settings>,
     call: LiveWriter<<Call as Part>::Settings>,
     retry: LiveWriter<<Retry as Part>::Settings>,
     breaker: LiveWriter<<Breaker as Part>::Settings>,
@@ -85,11 +103,30 @@ impl Follower {
 impl ConfigHandle {
     pub(super) fn new(config: &Config) -> Result<Self, InvalidSetting> {
         let current = Current { config: config.clone(), plan: Plan::new(config)?, followers: Vec::new() };
-        Ok(Self(Arc::new(Source { fixed: Fixed::new(&config.0)?, current: Lock::new(current) })))
+        Ok(Self(Arc::new(Source {
+            fixed: Fixed::new(&config.0)?,
+            is_constant: config.0.origins.0.is_empty() && config.0.routes.0.is_empty(),
+            is_reloadable: false,
+            current: Lock::new(current),
+        })))
     }
 
-    pub(super) fn empty() -> Self {
-        Self(Arc::default())
+    /// One to give out, with `earlier`'s config. Layers that have `earlier` do not follow it, unless
+    /// that was given out too.
+    pub(super) fn reloadable(earlier: Option<Self>) -> Self {
+        let earlier = earlier.map(|handle| handle.0).unwrap_or_default();
+        if earlier.is_reloadable {
+            return Self(earlier);
+        }
+        let Current { config, plan, .. } = &*earlier.current.lock();
+        let current =
+            Lock::new(Current { config: config.clone(), plan: plan.clone(), followers: Vec::new() });
+        Self(Arc::new(Source {
+            fixed: earlier.fixed.clone(),
+            is_constant: false,
+            is_reloadable: true,
+            current,
+        }))
     }
 
     /// Puts `config` in place of the last one. A key that it no longer has goes back to the code's
@@ -111,26 +148,37 @@ impl ConfigHandle {
 
     /// Lays the config over `layer`'s present settings, now and at each reload. The rules that it
     /// followed before are left to its clones and services, whose own settings have not changed.
-    pub(crate) fn attach<P: 'static>(&self, layer: ResilienceLayer<P>) -> ResilienceLayer<P> {
+    pub(crate) fn lay_over<P: 'static>(self, layer: ResilienceLayer<P>) -> ResilienceLayer<P> {
         let mut layer = self.0.fixed.apply(layer);
+        let code = Arc::new(Settings::of(&layer));
+        if self.0.is_constant {
+            // Calls then have nothing to look up, and cost what they do with no config.
+            self.settings_for(&code, &Route { origin: Origin::SERVICE, method: "", path: "" })
+                .put_in(&mut layer);
+        } else {
+            self.lead(&mut layer, code.clone());
+        }
+        ResilienceLayer { config: Some(Attached { handle: self, code }), ..layer }
+    }
+
+    fn lead<P>(&self, layer: &mut ResilienceLayer<P>, code: Arc<Settings>) {
         let (call, retry, breaker, attempt) =
             (Live::default(), Live::default(), Live::default(), Live::default());
         let follower = Follower {
-            code: Settings::of(&layer),
+            code,
             call: call.writer(),
             retry: retry.writer(),
             breaker: breaker.writer(),
             attempt: attempt.writer(),
         };
-        layer.call.follow(Lease::new(call));
-        layer.retry.follow(Lease::new(retry));
-        layer.breaker.follow(Lease::new(breaker));
-        layer.attempt.follow(Lease::new(attempt));
+        layer.call.follow(Some(Lease::new(call)));
+        layer.retry.follow(Some(Lease::new(retry)));
+        layer.breaker.follow(Some(Lease::new(breaker)));
+        layer.attempt.follow(Some(Lease::new(attempt)));
         let mut current = self.0.current.lock();
         follower.update(&current.plan);
         current.followers.retain(Follower::is_alive);
         current.followers.push(follower);
-        layer
     }
 
     pub(super) fn settings_for(&self, code: &Settings, route: &Route<'_>) -> Settings {

@@ -17,6 +17,7 @@ mod parts;
 mod schema;
 mod values;
 
+pub(crate) use handle::Attached;
 pub use handle::ConfigHandle;
 use parts::Settings;
 
@@ -65,9 +66,10 @@ impl ResilienceLayer {
 
 impl<P: 'static> ResilienceLayer<P> {
     /// Puts `config` on top of what the code sets, before or after this call: a key in the config
-    /// wins. It takes the place of any earlier config, and of that one's handle.
+    /// wins. It takes the place of any earlier config, and of that one's handle; only `max_origins`,
+    /// `retry.key_header` and `grpc.service_config` stay until they are set again.
     pub fn with_config(self, config: &Config) -> Result<Self, InvalidSetting> {
-        Ok(Self { config: Some(ConfigHandle::new(config)?), ..self }.settled())
+        Ok(ConfigHandle::new(config)?.lay_over(self.unsettled()))
     }
 
     /// Gives a handle that replaces this layer's config while it runs.
@@ -80,16 +82,16 @@ impl<P: 'static> ResilienceLayer<P> {
     /// # Ok::<(), steadfast::BoxError>(())
     /// ```
     #[must_use]
-    pub fn reloadable(mut self) -> (Self, ConfigHandle) {
-        let handle = self.config.get_or_insert_with(ConfigHandle::empty).clone();
-        (self.settled(), handle)
+    pub fn reloadable(self) -> (Self, ConfigHandle) {
+        let handle = ConfigHandle::reloadable(self.config.clone().map(|config| config.handle));
+        (handle.clone().lay_over(self.unsettled()), handle)
     }
 
     /// What the config makes of the code's settings for one request.
     #[doc(hidden)]
     pub fn settings_for(&self, origin: &str, method: &str, path: &str) -> Settings {
         let route = steadfast_core::protocol::Route { origin: crate::Origin::parse(origin), method, path };
-        let code = Settings::of(self);
-        self.config.as_ref().map_or_else(|| code.clone(), |config| config.settings_for(&code, &route))
+        let configured = self.config.as_ref().map(|config| config.handle.settings_for(&config.code, &route));
+        configured.unwrap_or_else(|| Settings::of(self))
     }
 }

@@ -21,7 +21,6 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// What the code has set.
     pub(super) fn of<P>(layer: &ResilienceLayer<P>) -> Self {
         Self {
             call: *layer.call.settings(),
@@ -29,6 +28,18 @@ impl Settings {
             breaker: layer.breaker.settings().clone(),
             attempt: *layer.attempt.settings(),
         }
+    }
+
+    /// Makes these the settings of every call through `layer`.
+    pub(super) fn put_in<P>(self, layer: &mut ResilienceLayer<P>) {
+        layer.call.configure(|settings| *settings = self.call);
+        layer.retry.configure(|settings| *settings = self.retry);
+        layer.breaker.configure(|settings| *settings = self.breaker);
+        layer.attempt.configure(|settings| *settings = self.attempt);
+        layer.call.follow(None);
+        layer.retry.follow(None);
+        layer.breaker.follow(None);
+        layer.attempt.follow(None);
     }
 }
 
