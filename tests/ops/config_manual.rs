@@ -29,6 +29,10 @@ fn keys_under(table: &str) -> Vec<String> {
     names.flat_map(|name| keys_under(&format!("{table}{name}."))).collect()
 }
 
+pub(crate) fn every_key() -> BTreeSet<String> {
+    keys_under("").into_iter().filter(|key| key != "origins" && key != "routes").collect()
+}
+
 fn settings(layer: &ResilienceLayer) -> String {
     let mut settings = layer.settings_for("http://a", "GET", "/");
     // A key that is given is explicit, and replaces a closure, even at its default value.
@@ -42,8 +46,7 @@ const FIXED: [&str; 3] = ["max_origins", "retry.key_header", "grpc.service_confi
 #[test]
 fn every_key_is_listed() {
     let listed: BTreeSet<_> = rows().into_iter().map(|row| row.0.to_owned()).collect();
-    let real = keys_under("").into_iter().filter(|key| key != "origins" && key != "routes");
-    assert_eq!(listed, real.collect());
+    assert_eq!(listed, every_key());
 }
 
 #[test]

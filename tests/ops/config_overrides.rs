@@ -7,7 +7,7 @@ use steadfast::{BreakerState, ErrorKind, Hedging, Limit, ResilienceLayer, RetryP
 use steadfast_test::Reply;
 use tower::retry::budget::TpsBudget;
 
-use crate::support::{Client, config, configured, failing_over, request, secs};
+use crate::support::{Client, config, configured, failing_over, grpc_request, request, secs};
 
 /// `code` and a config, put together in both orders.
 fn both_orders(text: &str, code: impl Fn(ResilienceLayer) -> ResilienceLayer) -> [ResilienceLayer; 2] {
@@ -207,8 +207,7 @@ async fn the_key_header_and_service_config_come_from_the_file() {
         keyed.headers_mut().insert("x-request-key", 1.into());
         assert_eq!(Client::failing(&layer).send(keyed).await.unwrap().attempts, 4);
 
-        let mut grpc = request("POST http://b/shop.Catalog/Get");
-        grpc.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+        let grpc = grpc_request("http://b");
         let client = Client::new(&layer, Reply::grpc_status(steadfast_test::grpc::UNAVAILABLE));
         assert_eq!(client.send(grpc).await.unwrap().attempts, 2);
     }

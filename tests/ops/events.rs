@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use steadfast::{BreakerState, EventKind, Outcome, ResilienceLayer, Scope};
 use steadfast_test::{Reply, Script};
 
-use crate::support::{Client, Log, configured, failing_over, request, secs};
+use crate::support::{Client, Log, configured, failing_over, grpc_request, secs};
 
 const GET: &str = "GET http://a/";
 
@@ -67,8 +67,7 @@ async fn a_timeout_is_told_once_with_its_limit() {
     );
 
     let (layer, log) = logged("");
-    let mut grpc = request("POST http://a/shop.Catalog/Get");
-    grpc.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+    let mut grpc = grpc_request("http://a");
     grpc.headers_mut().insert("grpc-timeout", "1S".parse().unwrap());
     Client::new(&layer, Reply::stall()).send(grpc).await.unwrap_err();
     let timeouts: Vec<_> = log.take().into_iter().filter(|words| words.starts_with("timeout")).collect();

@@ -7,6 +7,7 @@ mod scene;
 
 mod buffering;
 mod config_errors;
+mod config_format;
 mod config_manual;
 mod config_overrides;
 mod config_reload;

@@ -70,6 +70,12 @@ pub(crate) fn request(line: &str) -> Request<String> {
     Request::builder().method(method).uri(url).body(String::new()).unwrap()
 }
 
+pub(crate) fn grpc_request(origin: &str) -> Request<String> {
+    let mut request = request(&format!("POST {origin}/shop.Catalog/Get"));
+    request.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+    request
+}
+
 pub(crate) fn config(text: &str) -> Config {
     toml::from_str(text).unwrap_or_else(|error| panic!("{text}: {error}"))
 }

@@ -10,7 +10,7 @@ use steadfast::{Scope, Tag};
 use steadfast_test::{Reply, grpc};
 
 use crate::scene::total;
-use crate::support::{Client, configured, failing_over, request, secs};
+use crate::support::{Client, configured, failing_over, grpc_request, request, secs};
 
 thread_local!(static TRACES: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
@@ -41,12 +41,6 @@ async fn observe(work: impl Future<Output = ()>) -> (String, String) {
     (String::from_utf8(TRACES.take()).unwrap(), recorder.handle().render())
 }
 
-fn grpc_call() -> http::Request<String> {
-    let mut call = request("POST http://b/shop.Catalog/Get");
-    call.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
-    call
-}
-
 /// Causes every kind of event, with "secret" wherever a request or a tag can hold one.
 async fn every_event() {
     let layer = configured("breaker.open_when = [{ consecutive = 2 }]\nroutes.'/slow/*'.hedge.after = '1s'");
@@ -59,7 +53,7 @@ async fn every_event() {
     let limited = Reply::status(429).header("retry-after", 1).header("x-secret", "secret").body("secret");
     Client::new(&layer, [Reply::stall(), Reply::ok()]).send(secretive("slow")).await.unwrap();
     Client::new(&layer, [limited, Reply::stall(), Reply::lost()]).send(secretive("x")).await.unwrap_err();
-    Client::new(&layer, Reply::grpc_status(grpc::NOT_FOUND)).send(grpc_call()).await.unwrap();
+    Client::new(&layer, Reply::grpc_status(grpc::NOT_FOUND)).send(grpc_request("http://b")).await.unwrap();
     failing_over(&layer).call("GET /secret").await.unwrap();
     for tag in ["secret", "tenant://secret", "https://secret@c/secret?secret", "https://c/ secret"] {
         layer.control().pause(tag, secs(1));
@@ -78,6 +72,25 @@ async fn no_secret_reaches_a_trace_or_a_label() {
         traces.contains("steadfast.origin=http://c") && scrape.contains(r#"steadfast_origin="http://c""#)
     );
     assert!(!traces.contains("secret") && !scrape.contains("secret"), "{traces}{scrape}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_secret_reaches_a_listener_or_an_error() {
+    let (told, heard) = std::sync::mpsc::channel();
+    let layer = configured("breaker.open_when = [{ consecutive = 2 }]");
+    let layer = layer.on_event(move |event| told.send(format!("{event:?}")).unwrap());
+    let mut call = request("GET http://secret:secret@c/secret?secret=secret");
+    call.headers_mut().insert("authorization", "secret".parse().unwrap());
+    let limited = Reply::status(429).header("retry-after", 1).header("x-secret", "secret");
+    let error = Client::new(&layer, [limited, Reply::stall(), Reply::lost()]).send(call).await.unwrap_err();
+
+    let (states, scopes) = (layer.breaker_handle().states(), layer.control().inspect());
+    let said = format!("{:?} {error} {error:?} {states:?} {scopes:?}", Vec::from_iter(heard.try_iter()));
+    assert!(
+        ["Pause", "Retry", "Timeout", "Breaker", "GaveUp"].iter().all(|kind| said.contains(kind)),
+        "{said}"
+    );
+    assert!(!said.contains("secret"), "{said}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -117,7 +130,10 @@ async fn attempts_follow_the_conventions_for_http_and_grpc() {
         let script = [Reply::status(503), Reply::refused(), Reply::ok()];
         Client::new(&layer, script).call("GET https://A.example/").await.unwrap();
         Client::new(&layer, Reply::status(777)).call("PURGE http://b/").await.unwrap();
-        Client::new(&layer, Reply::grpc_status(grpc::UNAVAILABLE)).send(grpc_call()).await.unwrap();
+        Client::new(&layer, Reply::grpc_status(grpc::UNAVAILABLE))
+            .send(grpc_request("http://b"))
+            .await
+            .unwrap();
     })
     .await;
     let attempts =

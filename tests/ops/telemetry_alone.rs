@@ -1,10 +1,10 @@
 //! Telemetry's state is process-wide, so each of these tests runs again in a process of its own.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures_util::FutureExt;
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use steadfast::ResilienceLayer;
@@ -28,36 +28,16 @@ fn is_alone(test: &str) -> bool {
     false
 }
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 async fn healthy_calls(layer: &ResilienceLayer, count: usize) {
     for _ in 0..count {
         layer.execute(|| async { Ok::<_, std::io::Error>(()) }).await.unwrap();
     }
 }
 
-async fn allocations_once_warm(layer: &ResilienceLayer) -> usize {
-    healthy_calls(layer, 10).await;
-    let before = ALLOCATIONS.get();
-    healthy_calls(layer, 1000).await;
-    ALLOCATIONS.get() - before
+fn allocations_once_warm(layer: &ResilienceLayer) -> u64 {
+    let calls = |count| healthy_calls(layer, count).now_or_never().unwrap();
+    calls(10);
+    allocation_counter::measure(|| calls(1000)).count_total
 }
 
 #[tokio::test]
@@ -66,16 +46,16 @@ async fn neither_a_config_nor_a_recorder_makes_a_healthy_call_allocate() {
         assert!(!steadfast_core::kit::Events::default().is_heard(), "nothing is installed yet");
         let layer =
             configured("timeout.call = '9s'\nretry.max_retries = 1\norigins.db.breaker.enabled = false");
-        assert_eq!(allocations_once_warm(&layer).await, 0);
+        assert_eq!(allocations_once_warm(&layer), 0);
 
         let asked = Cell::new(0);
         let recorder = OnCounter(|| asked.set(asked.get() + 1));
         let installed = metrics::set_default_local_recorder(&recorder);
-        assert_eq!((allocations_once_warm(&layer).await, asked.get()), (0, 1010));
+        assert_eq!((allocations_once_warm(&layer), asked.get()), (0, 1010));
         drop(installed);
 
         let metrics = PrometheusBuilder::new().install_recorder().unwrap();
-        assert!(allocations_once_warm(&layer).await <= 1000, "the exporter boxes each handle that it gives");
+        assert!(allocations_once_warm(&layer) <= 1000, "the exporter boxes each handle that it gives");
         assert_eq!(total(&metrics.render(), &["steadfast_attempts"]), 1010);
     }
 }
