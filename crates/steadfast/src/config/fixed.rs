@@ -47,16 +47,17 @@ impl Fixed {
             (layer.retry, layer.breaker) = (layer.retry.max_origins(max), layer.breaker.max_origins(max));
         }
         // The rest mean nothing to another protocol.
-        if let Some(ResilienceLayer { retry, .. }) =
+        let Some(ResilienceLayer { retry, .. }) =
             (&mut layer as &mut dyn Any).downcast_mut::<ResilienceLayer>()
-        {
-            if let Some(name) = &self.key_header {
-                *retry = retry.clone().key_header(name.clone());
-            }
-            #[cfg(feature = "tonic")]
-            if let Some(config) = &self.service_config {
-                *retry = retry.clone().service_config(config.clone());
-            }
+        else {
+            return layer;
+        };
+        if let Some(name) = &self.key_header {
+            *retry = retry.clone().key_header(name.clone());
+        }
+        #[cfg(feature = "tonic")]
+        if let Some(config) = &self.service_config {
+            *retry = retry.clone().service_config(config.clone());
         }
         layer
     }
