@@ -170,3 +170,21 @@ async fn a_key_stays_put_when_only_the_last_leg_was_not_processed() {
         assert_eq!(arrived([&a, &b]), [3, 0]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_does_not_move_at_once_to_the_endpoint_that_told_a_hedge_to_wait() {
+    for (at, stack) in BOTH[..3].iter().enumerate() {
+        let a = Mock::new(Reply::lost().delay(secs(1)));
+        let (b, began) = (once(Reply::status(503).header("retry-after", 20), Reply::ok()), Instant::now());
+        send(&stack(boxed(over(&[&a, &b]))), get("/")).await.unwrap();
+        assert!(arrivals(&b, began)[1] >= 20_100, "stack {at}: {:?}", arrivals(&b, began));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hint_given_to_a_lost_hedge_outlives_a_body_that_breaks_off() {
+    let broken = Reply::status(504).body("too slow").break_body().delay(secs(1));
+    let (mock, began) = (Mock::new(Script::sequence([broken, throttled(20), Reply::ok()])), Instant::now());
+    send(&wrap(retry().buffer_responses(1024), wrap(hedge(), bare(&mock))), get("/")).await.unwrap();
+    assert_eq!(arrivals(&mock, began), [0, 100, 20_100]);
+}

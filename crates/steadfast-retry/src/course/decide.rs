@@ -93,8 +93,12 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         call: &Call<S, P, Req>,
     ) -> bool {
         let bound = !call.trip.shared_keys && (self.tally.key_bound || grounds == Grounds::Key);
+        // A layer below that resends may have been to the alternative already, and been told to wait there.
+        let roamed =
+            call.trip.endpoint == Itinerary::UNKNOWN || landing.below.is_some_and(|below| below.attempts > 1);
+        let warned = roamed && landing.verdict.hint.is_some() && !matches!(wish, Wish::Elsewhere);
         call.trip.alternative != Alternative::None
-            && !(call.trip.wrapped || bound || landing.verdict.rate_limited)
+            && !(call.trip.wrapped || bound || warned || landing.verdict.rate_limited)
             && matches!(wish, Wish::Default | Wish::Elsewhere | Wish::Asked(None))
             // The service's owner sets the pace of everything that reached the server.
             && (call.plan().is_none() || landing.transparent)

@@ -74,11 +74,12 @@ impl<F, H> Leg<F, H> {
 
         // The body broke off, but what the head asked of us still holds.
         let head = P::verdict(call.facts, &held);
+        let report = error.report_mut();
+        report.retry_after = head.hint.map(|hint| hint.duration());
         if let Some(below) = P::report(&held) {
-            let report = error.report_mut();
             (report.attempts, report.gave_up) = (below.attempts, below.gave_up);
+            report.retry_after = report.retry_after.max(below.retry_after);
         }
-        error.report_mut().retry_after = head.hint.map(|hint| hint.duration());
         Poll::Ready(Err(error.revised(|verdict| {
             (verdict.hint, verdict.rate_limited) = (head.hint, head.rate_limited);
             if head.advice == Advice::Refused {
