@@ -218,3 +218,6 @@ impl Entry for Circuit {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -125,3 +125,84 @@ impl OpenRule {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// Whether `rule` trips on `sample`, with `calls` before it of which `bad` were bad.
+    fn trips(rule: OpenRule, (calls, bad): (u64, u64), sample: Sample) -> bool {
+        let (mut window, now) = (Window::new(rule.window()), Moment::now());
+        window.add(now, calls, bad);
+        rule.trips(&mut window, sample, now)
+    }
+
+    fn failure(in_a_row: u32, over_millis: u64) -> Sample {
+        Sample { calls: 1, run: Some((in_a_row, Span::millis(over_millis))), took: Span::ZERO }
+    }
+
+    fn success(took_millis: u64) -> Sample {
+        Sample { calls: 1, run: None, took: Span::millis(took_millis) }
+    }
+
+    #[test]
+    fn the_default_rule_trips_exactly_at_each_of_its_thresholds() {
+        for (before, sample, expected) in [
+            ((1000, 0), failure(20, 0), true),
+            ((1000, 0), failure(19, 999), false),
+            ((1000, 0), failure(5, 1000), true),
+            ((1000, 0), failure(4, 9000), false),
+            ((19, 15), failure(1, 0), true),
+            ((19, 14), failure(1, 0), false),
+            ((18, 17), failure(1, 0), false),
+            ((999, 536), failure(1, 0), true),
+            ((999, 535), failure(1, 0), false),
+            ((999, 900), success(0), false),
+        ] {
+            assert_eq!(trips(OpenRule::BeyondChance, before, sample), expected, "{before:?}, {sample:?}");
+        }
+    }
+
+    #[test]
+    fn the_plain_rules_trip_exactly_at_their_thresholds() {
+        let failing = OpenRule::FailureRate { rate: 0.5, min_calls: 4, window: SECOND };
+        let slow = OpenRule::SlowCalls { slower_than: SECOND, rate: 0.5, min_calls: 4, window: SECOND };
+        for (rule, before, sample, expected) in [
+            (OpenRule::Consecutive(3), (0, 0), failure(3, 0), true),
+            (OpenRule::Consecutive(3), (0, 0), failure(2, 0), false),
+            (failing, (3, 1), failure(1, 0), true),
+            (failing, (4, 1), failure(1, 0), false),
+            (failing, (2, 2), failure(3, 0), false),
+            (slow, (3, 1), success(1001), true),
+            (slow, (3, 1), success(1000), false),
+            (slow, (3, 1), failure(1, 0), false),
+        ] {
+            assert_eq!(trips(rule, before, sample), expected, "{rule:?}, {before:?}, {sample:?}");
+            assert_eq!(rule.counts_every_call(), rule != OpenRule::Consecutive(3));
+        }
+    }
+
+    #[test]
+    fn a_rule_that_cannot_work_is_refused_by_name() {
+        let slow = |slower_than, rate, min_calls, window| OpenRule::SlowCalls {
+            slower_than,
+            rate,
+            min_calls,
+            window,
+        };
+        for (rule, setting) in [
+            (OpenRule::Consecutive(0), "consecutive"),
+            (slow(Duration::ZERO, 0.5, 1, SECOND), "slower_than"),
+            (slow(SECOND, 0.0, 1, SECOND), "rate"),
+            (slow(SECOND, 1.01, 1, SECOND), "rate"),
+            (slow(SECOND, f64::NAN, 1, SECOND), "rate"),
+            (slow(SECOND, 0.5, 0, SECOND), "min_calls"),
+            (slow(SECOND, 0.5, 1, Duration::ZERO), "window"),
+        ] {
+            assert!(rule.validate().unwrap_err().to_string().contains(setting), "{rule:?}");
+        }
+        assert!(OpenRule::Consecutive(1).validate().and(slow(SECOND, 1.0, 1, SECOND).validate()).is_ok());
+    }
+}

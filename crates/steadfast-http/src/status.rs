@@ -29,3 +29,33 @@ pub(crate) fn failure(head: Head<'_>, keyed: bool) -> Verdict {
     }
     verdict
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(status: u16, keyed: bool, headers: &[(&str, &str)]) -> (Delivery, Health, Advice) {
+        let head =
+            headers.iter().fold(http::Response::builder(), |head, (name, value)| head.header(*name, *value));
+        let verdict = failure(Head::of(&head.status(status).body(()).unwrap()), keyed);
+        (verdict.delivery, verdict.health, verdict.advice)
+    }
+
+    #[test]
+    fn the_whole_table() {
+        let declined = (Delivery::Failed, Health::Success, Advice::Final);
+        let throttled = (Delivery::Failed, Health::Neutral, Advice::Retry);
+        for status in 400..=999 {
+            let expected = match status {
+                425 => (Delivery::NotProcessed, Health::Neutral, Advice::Retry),
+                429 => throttled,
+                408 | 500 | 502..=504 | 506.. => (Delivery::Ambiguous, Health::Failure, Advice::Retry),
+                _ => declined,
+            };
+            assert_eq!(read(status, false, &[]), expected, "{status}");
+        }
+        assert_eq!(read(409, true, &[]), (Delivery::Ambiguous, Health::Neutral, Advice::RetryIfAmbiguous));
+        assert_eq!(read(403, false, &[("x-ratelimit-remaining", "0")]), throttled);
+        assert_eq!(read(403, false, &[("x-ratelimit-remaining", "1")]), declined);
+    }
+}

@@ -169,4 +169,29 @@ mod tests {
         buckets.reward(throttle, || key);
         assert!(buckets.allows(throttle, key));
     }
+
+    #[test]
+    fn the_emptier_a_bucket_the_longer_it_is_kept() {
+        let (start, debt) = (Moment::now(), AtomicU64::new(11 * TOKEN));
+        let bucket = Bucket { refilled: start, per_second: 1.0 };
+        let worths = [0, 1000, 11_000].map(|millis| bucket.worth(&debt, start + Span::millis(millis)));
+        assert_eq!(worths, [Worth::Troubled(start), Worth::Healthy(start), Worth::Idle]);
+    }
+
+    #[test]
+    fn a_budget_that_cannot_work_is_refused_by_name() {
+        let check =
+            |tokens, per_success, per_second| RetryBudget { tokens, per_success, per_second }.validate();
+        for (checked, setting) in [
+            (check(0, 1.0, 1.0), "tokens"),
+            (check(1, -0.1, 1.0), "per_success"),
+            (check(1, f64::INFINITY, 1.0), "per_success"),
+            (check(1, 1.0, -0.1), "per_second"),
+            (check(1, 1.0, f64::INFINITY), "per_second"),
+            (check(1, 0.0, 0.0), "per_second"),
+        ] {
+            assert!(checked.unwrap_err().to_string().contains(setting), "{setting}");
+        }
+        assert!(check(1, 0.0, 0.1).and(check(1, 0.1, 0.0)).is_ok());
+    }
 }

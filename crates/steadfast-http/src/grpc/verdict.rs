@@ -90,3 +90,67 @@ pub(crate) fn code_of(error: &steadfast_core::Error) -> u8 {
         Some(_) => code::INTERNAL,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use http::Response;
+
+    use super::*;
+
+    #[test]
+    fn each_code_proves_the_same_in_a_head_and_in_trailers() {
+        for (code, name) in (0..).zip(Code::GRPC_NAMES) {
+            let expected = match name {
+                "OK" => (Delivery::Succeeded, Health::Success, Advice::Final),
+                "UNAVAILABLE" => (Delivery::Ambiguous, Health::Failure, Advice::Retry),
+                "INTERNAL" | "UNKNOWN" | "DEADLINE_EXCEEDED" | "DATA_LOSS" => {
+                    (Delivery::Ambiguous, Health::Failure, Advice::Later)
+                }
+                "RESOURCE_EXHAUSTED" | "ABORTED" | "CANCELLED" | "OUT_OF_RANGE" => {
+                    (Delivery::Ambiguous, Health::Neutral, Advice::Later)
+                }
+                _ => (Delivery::Failed, Health::Success, Advice::Final),
+            };
+            let response = Response::builder().header("grpc-status", u16::from(code)).body(()).unwrap();
+            let verdict = of_head(Head::of(&response));
+            assert_eq!((verdict.delivery, verdict.health, verdict.advice), expected, "{name}");
+            assert_eq!((verdict.code, verdict.provisional), (Some(Code::Grpc(code)), false));
+            assert_eq!(verdict.out_of_time, name == "DEADLINE_EXCEEDED");
+            assert_eq!(verdict.rate_limited, name == "RESOURCE_EXHAUSTED");
+            assert_eq!(of_trailers(response.headers()), verdict);
+        }
+    }
+
+    #[test]
+    fn a_head_with_no_code_is_read_by_its_http_status() {
+        for (status, name, delivery, advice) in [
+            (200, "OK", Delivery::Succeeded, Advice::Final),
+            (400, "INTERNAL", Delivery::Failed, Advice::Final),
+            (401, "UNAUTHENTICATED", Delivery::Failed, Advice::Final),
+            (403, "PERMISSION_DENIED", Delivery::Failed, Advice::Final),
+            (404, "UNIMPLEMENTED", Delivery::Failed, Advice::Final),
+            (425, "UNKNOWN", Delivery::NotProcessed, Advice::Retry),
+            (429, "UNAVAILABLE", Delivery::Failed, Advice::Retry),
+            (500, "UNKNOWN", Delivery::Ambiguous, Advice::Later),
+            (503, "UNAVAILABLE", Delivery::Ambiguous, Advice::Retry),
+        ] {
+            let verdict = of_head(Head::of(&Response::builder().status(status).body(()).unwrap()));
+            assert_eq!(verdict.code.unwrap().to_string(), name, "{status}");
+            assert_eq!((verdict.delivery, verdict.advice), (delivery, advice), "{status}");
+            assert_eq!(verdict.provisional, status == 200);
+        }
+    }
+
+    #[cfg(feature = "tonic")]
+    #[test]
+    fn an_error_gets_the_code_that_the_protocol_gives_its_cause() {
+        use steadfast_core::{Error, ErrorKind};
+        for (error, expected) in [
+            (Error::new(ErrorKind::Timeout, Verdict::BROKEN, None), code::DEADLINE_EXCEEDED),
+            (Error::not_sent("refused"), code::UNAVAILABLE),
+            (Error::ambiguous("reset"), code::UNAVAILABLE),
+        ] {
+            assert_eq!(code_of(&error), expected, "{error}");
+        }
+    }
+}
