@@ -1,11 +1,19 @@
 //! The synchronisation types behind all shared state.
+//!
+//! Under `--cfg steadfast_shuttle` the locks and atomics are shuttle's, so that tests can choose how
+//! threads interleave.
 
 use std::future::Future;
 use std::pin::Pin;
-pub use std::sync::atomic;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+#[cfg(not(steadfast_shuttle))]
+use std::sync as threads;
+use std::sync::{Arc, PoisonError};
 use std::task::Context;
 
+#[cfg(steadfast_shuttle)]
+use shuttle::sync as threads;
+pub use threads::atomic;
+use threads::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
 
