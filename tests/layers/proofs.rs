@@ -123,6 +123,23 @@ async fn a_request_that_hyper_cancels_was_not_sent() {
 }
 
 #[tokio::test]
+async fn a_connection_task_that_ends_mid_call_is_not_blamed_on_an_absent_body() {
+    let server = Server::start(Reply::stall()).await;
+    let addr = server.addr();
+    let dying = service_fn(move |request: Text| async move {
+        let socket = hyper_util::rt::TokioIo::new(tokio::net::TcpStream::connect(addr).await.unwrap());
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(socket).await?;
+        let response = sender.send_request(request);
+        // One poll is enough for it to take the request from the queue.
+        abandon(millis(20), connection).await;
+        response.await
+    });
+    let error = dying.erase().under(quick()).send(get()).await.unwrap_err();
+    assert_eq!((error.kind(), error.is_ambiguous(), error.attempts()), (ErrorKind::Transport, true, 4));
+    assert!(error.source().unwrap().downcast_ref::<hyper::Error>().unwrap().is_user());
+}
+
+#[tokio::test]
 async fn a_bad_uri_gets_one_attempt() {
     let port = ClosedPort::reserve();
     for url in ["/relative".into(), format!("ftp://{}/", port.addr()), format!("https://{}/", port.addr())] {

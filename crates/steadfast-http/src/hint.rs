@@ -9,7 +9,7 @@ use steadfast_core::kit::Span;
 pub(crate) fn delay(headers: &HeaderMap) -> Option<Span> {
     let millis = |text: &str| Some(seconds(number(text)?.ceil() / 1000.0));
     let whole_seconds = |text: &str| Some(seconds(number(text)?.ceil()));
-    let date = |text: &str| Some(until(httpdate::parse_http_date(text).ok()?, headers));
+    let date = |text: &str| Some(until(http_date(text)?, headers));
     longest(headers, "retry-after-ms", millis)
         .or_else(|| longest(headers, "x-ms-retry-after-ms", millis))
         .or_else(|| longest(headers, "retry-after", |text| whole_seconds(text).or_else(|| date(text))))
@@ -46,13 +46,19 @@ fn number(text: &str) -> Option<f64> {
     text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.').then(|| text.parse().ok())?
 }
 
+/// Any of the three forms. A leap second is legal in them, though httpdate refuses one.
+fn http_date(text: &str) -> Option<SystemTime> {
+    let parse = |text: &str| httpdate::parse_http_date(text).ok();
+    parse(text).or_else(|| parse(&text.replace(":60 ", ":59 "))?.checked_add(Duration::from_secs(1)))
+}
+
 fn seconds(seconds: f64) -> Span {
     Span::millis(1000).scaled(seconds)
 }
 
 /// Measured on the server's own clock where it gives one, so that skew does not matter.
 fn until(time: SystemTime, headers: &HeaderMap) -> Span {
-    let sent = values(headers, "date").find_map(|text| httpdate::parse_http_date(text).ok());
+    let sent = values(headers, "date").find_map(http_date);
     time.duration_since(sent.unwrap_or_else(SystemTime::now)).map_or(Span::ZERO, Span::new)
 }
 
@@ -118,6 +124,15 @@ mod tests {
             assert_eq!(millis(&[NOW, ("retry-after", text)]), Some(37_000), "{text}");
             assert_eq!(millis(&[("retry-after", text)]), None, "{text} is past by our clock");
         }
+    }
+
+    #[test]
+    fn a_leap_second_is_a_date() {
+        let now = ("date", "Sat, 31 Dec 2016 23:59:50 GMT");
+        for text in ["Sat, 31 Dec 2016 23:59:60 GMT", "Sat Dec 31 23:59:60 2016"] {
+            assert_eq!(millis(&[now, ("retry-after", text)]), Some(10_000), "{text}");
+        }
+        assert_eq!(millis(&[now, ("retry-after", "Sat, 31 Dec 2016 23:59:61 GMT")]), None);
     }
 
     #[test]

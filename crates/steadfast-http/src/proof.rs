@@ -98,7 +98,9 @@ fn connect(cause: Cause<'_>) -> Reading {
 
 fn connection(error: &hyper::Error, facts: HttpFacts) -> Reading {
     if error.is_user() {
-        BODY_FAILED
+        // hyper also blames the user when a connection's task ends with a request in hand. Only the
+        // text tells that from a body's own error, but an absent body has none to give.
+        if facts.bodyless && error.source().is_some() { BROKEN } else { BODY_FAILED }
     } else if error.is_canceled() {
         unless_bodyless(UNREACHABLE, facts)
     } else {
