@@ -6,15 +6,17 @@
 //! effect. HTTPS trusts the system's roots, or those in `SSL_CERT_FILE`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clap::Parser;
 use http::{HeaderName, HeaderValue, Method, Request, Uri};
 use http_body_util::{BodyExt, Full};
-use hyper_rustls::HttpsConnectorBuilder;
+use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::RootCertStore;
 use steadfast::redirect::FollowRedirectLayer;
 use steadfast::{BoxError, Event, EventKind, Report, ResilienceLayer, ResponseExt, RetryPolicy};
 use tokio::io::AsyncWriteExt;
@@ -76,8 +78,16 @@ async fn fetch(options: Options) -> Result<ExitCode, BoxError> {
     tcp.set_keepalive(Some(PING));
     tcp.set_connect_timeout(Some(Duration::from_secs(5)));
     #[allow(deprecated, reason = "rustls prefers aws-lc, which is a long C build")]
-    let tls = HttpsConnectorBuilder::new()
-        .with_provider_and_native_roots(rustls::crypto::ring::default_provider())?;
+    let ring = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = rustls::ClientConfig::builder_with_provider(ring).with_safe_default_protocol_versions()?;
+    let tls = match tls.clone().with_native_roots() {
+        // A machine with no roots can still speak plain HTTP.
+        Err(_) if options.url.scheme_str() != Some("https") => {
+            tls.with_root_certificates(RootCertStore::empty())
+        }
+        roots => roots?,
+    };
+    let tls = HttpsConnectorBuilder::new().with_tls_config(tls.with_no_client_auth());
     let tls = tls.https_or_http().enable_all_versions();
     let hyper = Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
