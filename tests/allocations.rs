@@ -12,7 +12,7 @@ use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody};
 use steadfast::{CircuitBreakerLayer, Plain, Replay, ResilienceLayer, RetryLayer, TimeoutLayer};
-use steadfast_test::{Mock, Reply};
+use steadfast_test::{Mock, Reply, Script};
 use tokio::runtime::{Builder, Runtime};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
@@ -137,4 +137,27 @@ fn nothing_is_recorded_where_no_retry_is_possible() {
 fn tiny_chunks_do_not_multiply_what_is_held() {
     let held = upload(ResilienceLayer::default(), "PUT", 300_000, 1).bytes_max;
     assert!(held < 2 * REPLAY_LIMIT, "{held}");
+}
+
+#[test]
+fn calls_that_fail_and_are_retried_leave_nothing_behind() {
+    let faults =
+        [Reply::refused(), Reply::lost(), Reply::stall(), Reply::status(429).header("retry-after", 1)];
+    let server = Mock::new(Script::from_head(move |request| {
+        faults.get(request.index % 7).cloned().unwrap_or_else(Reply::ok)
+    }));
+    server.ledger().keep_requests(false);
+    let (runtime, client) = (runtime(), ResilienceLayer::default().seed(1).layer(server.clone()));
+    let round = || {
+        runtime.block_on(async {
+            for _ in 0..CALLS {
+                drop(client.clone().oneshot(put().map(Replay::new)).await);
+            }
+        });
+    };
+    round();
+    let kept = measure(|| (0..4).for_each(|_| round())).bytes_current;
+    assert!(server.ledger().arrived() as u64 > 7 * CALLS, "{:?}", server.ledger());
+    // The tables free their entries in batches, so a few may be waiting.
+    assert!(kept < 16 * 1024, "{kept}");
 }

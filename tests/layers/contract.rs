@@ -101,6 +101,22 @@ async fn a_rejection_keeps_no_permit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_times_out_unsent_keeps_no_permit() {
+    let limited = mock(Reply::ok()).0.under(ConcurrencyLimitLayer::new(1));
+    let late = || marked(get(), RequestTimeout(Duration::ZERO));
+    let mut client = limited.under(ResilienceLayer::default());
+    (&mut client.0).oneshot(late()).await.unwrap_err();
+    assert!(is_ready(&limited), "the idle service still holds the permit");
+
+    // Nor does its place in the queue win one later.
+    let mut other = limited.clone();
+    other.0.ready().await.unwrap();
+    (&mut client.0).oneshot(get()).await.unwrap_err();
+    drop(other);
+    assert!(is_ready(&limited), "the idle service was given the permit");
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_permit_is_held_through_a_backoff_a_pause_or_a_wait_for_the_probe() {
     let waiting: Wrap = |inner| inner.under(opens_after(1).wait_for_probe(secs(5)));
     let throttled = Reply::status(429).header("retry-after", 5);

@@ -118,7 +118,11 @@ async fn an_event_stream_is_never_buffered() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stall_while_buffering_ends_at_the_attempts_limit_and_is_retried() {
-    let (inner, _) = mock([Reply::ok().body("half").stall_body(), Reply::ok().body("whole")]);
-    let client = inner.under(timeout(5)).under(exact().buffer_responses(64)).under(timeout(30));
-    assert_eq!(text(client.send(get()).await.unwrap()).await.unwrap(), "whole");
+    let stalling = || mock([Reply::ok().body("half").stall_body(), Reply::ok().body("whole")]).0;
+    for client in [
+        stalling().under(timeout(5)).under(exact().buffer_responses(64)).under(timeout(30)),
+        stalling().under(ResilienceLayer::default().retry(|retry| retry.buffer_responses(64))),
+    ] {
+        assert_eq!(text(client.send(get()).await.unwrap()).await.unwrap(), "whole");
+    }
 }
