@@ -73,7 +73,7 @@ pub const OUTAGE: Range<f64> = 5.0..65.0;
 pub struct Outage {
     /// Attempts that reached the server while it was down, for each call begun meanwhile.
     pub load: f64,
-    /// Seconds from its end to the first success.
+    /// Seconds from its end until a call has succeeded and no more fail.
     pub recovery: Option<f64>,
     #[allow(dead_code, reason = "only the benchmarks draw it")]
     pub record: Record,
@@ -85,7 +85,9 @@ pub fn outage(lab: Lab<'_>, shape: Shape, per_second: f64, after: f64) -> Option
     let record = lab.run(Plan { shape, ..Plan::new(load) }, |now, _, _| answer(!OUTAGE.contains(&now)))?;
     let attempts = record.attempts.iter().filter(|attempt| OUTAGE.contains(&attempt.at)).count();
     let calls = record.calls.iter().filter(|call| OUTAGE.contains(&call.began)).count();
-    let recovery = record.first(Ending::Succeeded, OUTAGE.end).map(|at| at - OUTAGE.end);
+    let failures = record.calls.iter().filter(|call| call.ending != Ending::Succeeded).map(|call| call.ended);
+    let recovery =
+        record.first(Ending::Succeeded, OUTAGE.end).map(|at| failures.fold(at, f64::max) - OUTAGE.end);
     Some(Outage { load: attempts as f64 / calls as f64, recovery, record })
 }
 
