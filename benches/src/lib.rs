@@ -3,7 +3,11 @@
 pub mod allocations;
 pub mod backend;
 pub mod exchange;
+pub mod filter;
+pub mod frames;
 pub mod load;
+pub mod local;
+pub mod scripted;
 pub mod settings;
 pub mod table;
-mod wake;
+pub mod wake;

@@ -97,14 +97,16 @@ pub fn runtime(workers: usize) -> Runtime {
         .enable_time()
         .build()
         .expect("a runtime can be built");
-    // A real process has some timer due soon. Without one, each new timeout would be the earliest and
-    // would wake tokio's driver, which overcharges any layer that arms a timer per call.
-    runtime.spawn(async {
-        loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    });
+    runtime.spawn(keep_a_timer_due());
     runtime
+}
+
+/// A real process has some timer due soon. Without one, each new timeout would be the earliest and would
+/// wake tokio's driver, which overcharges any layer that arms a timer per call.
+pub(crate) async fn keep_a_timer_due() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// Builds one service on a runtime of its own, ready to be loaded any number of times.

@@ -2,8 +2,17 @@
 
 use std::time::Duration;
 
+use steadfast::RetryPolicy;
+
 /// Retries after the first attempt.
 pub const MAX_RETRIES: u32 = 3;
+
+/// The default retries, with no wait before them.
+pub const AT_ONCE: RetryPolicy =
+    RetryPolicy { max_retries: MAX_RETRIES, base_delay: Duration::ZERO, max_delay: Duration::ZERO };
+
+/// How much of a streamed request body steadfast records by default.
+pub const REPLAY_LIMIT: usize = 256 * 1024;
 
 /// Time limits and backoff.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -33,8 +33,20 @@ pub(crate) fn until_backend_waits<F: Future>(mut call: Pin<&mut F>) -> impl Futu
     })
 }
 
+/// Is pending once. It must be polled under [`finish`].
+pub fn pending_once() -> impl Future<Output = ()> {
+    let mut waited = false;
+    poll_fn(move |_| {
+        if std::mem::replace(&mut waited, true) {
+            return Poll::Ready(());
+        }
+        wake_self();
+        Poll::Pending
+    })
+}
+
 /// Polls `call` to its end.
-pub(crate) fn finish<F: Future>(mut call: Pin<&mut F>) -> impl Future<Output = F::Output> {
+pub fn finish<F: Future>(mut call: Pin<&mut F>) -> impl Future<Output = F::Output> {
     poll_fn(move |cx| {
         loop {
             let poll = call.as_mut().poll(cx);
