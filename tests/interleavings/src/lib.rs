@@ -5,9 +5,6 @@
 
 #![cfg(test)]
 
-#[cfg(not(steadfast_shuttle))]
-compile_error!("start this with tests/interleavings/run, which sets `--cfg steadfast_shuttle`");
-
 use std::mem::ManuallyDrop;
 use std::pin::pin;
 use std::sync::Arc;
@@ -26,6 +23,9 @@ mod table;
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn check(test: fn()) {
+    if cfg!(not(steadfast_shuttle)) {
+        panic!("start this with tests/interleavings/run, which sets `--cfg steadfast_shuttle`");
+    }
     let schedules =
         std::env::var("SCHEDULES").map_or(250, |text| text.parse().expect("SCHEDULES must be a number"));
     let schedulers: [Box<dyn Scheduler + Send>; 2] = [
