@@ -117,7 +117,7 @@ async fn several_hedges_are_spaced_and_end_with_the_deadline() {
 
 #[tokio::test(start_paused = true)]
 async fn the_default_delay_is_learnt_from_each_origins_answers() {
-    let slow = |seen: &steadfast_test::Received| seen.uri.path() == "/slow" && seen.index % 2 == 0;
+    let slow = |seen: &steadfast_test::Received| seen.uri.path() == "/slow" && seen.index.is_multiple_of(2);
     let mock =
         Mock::new(Script::from_fn(move |seen| Reply::ok().delay(if slow(seen) { secs(5) } else { ms(20) })));
     let client = wrap(HedgeLayer::default(), bare(&mock));

@@ -15,11 +15,12 @@ use crate::plot::{self, Figure};
 use crate::{clock, ours, scenarios};
 
 type Contender = (String, Box<dyn Fn(&Setup) -> Option<Client>>);
+type Build = fn(Tuning, &Setup) -> Option<Client>;
 type Drawn = Result<(), Box<dyn Error>>;
 
 /// steadfast, then `control` if the scenario has one, then each peer in each of `tunings`.
 fn contenders(control: Option<Contender>, tunings: &[Tuning]) -> Vec<Contender> {
-    let peers: [(_, fn(Tuning, &Setup) -> _); 3] = [
+    let peers: [(_, Build); 3] = [
         ("tower", peers::client::<Tower>),
         ("tower-resilience", peers::client::<TowerResilience>),
         ("seatbelt", peers::client::<Seatbelt>),

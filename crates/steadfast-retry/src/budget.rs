@@ -66,7 +66,7 @@ impl Entry for Bucket {
     fn worth(&self, debt: &AtomicU64, now: Moment) -> Worth {
         match debt.load(Ordering::Relaxed).saturating_sub(self.earned(now - self.refilled)) {
             0 => Worth::Idle,
-            ..=10_000_000 => Worth::Healthy(self.refilled),
+            1..=10_000_000 => Worth::Healthy(self.refilled),
             _ => Worth::Troubled(self.refilled),
         }
     }
