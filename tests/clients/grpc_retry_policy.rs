@@ -163,6 +163,14 @@ async fn overflowing_the_buffer_commits_the_call_but_it_is_still_sent() {
     }
 }
 
+#[tokio::test]
+async fn a_unary_request_past_the_replay_limit_is_still_retried() {
+    let (mut client, server) = scripted(&quick().repeatable("*"), [unavailable(), answer("a")]).await;
+    client.put(item("x".repeat(1 << 20))).await.unwrap();
+    let seen = server.ledger().requests();
+    assert!(seen[0].body.len() > 1 << 20 && seen[0].body == seen[1].body);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_call_that_never_left_uses_up_no_attempt() {
     let script = [Reply::refused(), Reply::refused(), unavailable(), Reply::refused(), unavailable()];

@@ -7,11 +7,10 @@
 
 use std::fmt::Write;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use steadfast_core::Report;
-use steadfast_core::protocol::Delivery;
 
-use super::verdict;
+use super::{verdict, wire};
 use crate::facts::HttpFacts;
 use crate::message::Head;
 
@@ -33,11 +32,13 @@ impl Stamp {
         if self.attempts == 0 {
             return;
         }
-        let verdict = verdict::of_trailers(trailers);
-        let mut report = Report::of(&verdict);
+        if wire::status(trailers) == Some(wire::code::OK) {
+            return erase(trailers);
+        }
+        let mut report = Report::of(&verdict::of_trailers(trailers));
         report.attempts = self.attempts.into();
         report.ambiguous |= self.ambiguous;
-        write(trailers, (verdict.delivery != Delivery::Succeeded).then_some(report));
+        write(trailers, report);
     }
 }
 
@@ -47,16 +48,29 @@ pub(crate) fn prepare<B>(facts: HttpFacts, response: &mut Response<B>) -> Stamp 
     if !facts.grpc || facts.inbound {
         return Stamp::NONE;
     }
-    let verdict = facts.verdict(Head::of(response));
-    let report = response.extensions().get().copied().unwrap_or_else(|| Report::of(&verdict));
-    // tonic lays the head's metadata over the trailers', so a head that has not failed gets none.
-    write(response.headers_mut(), (verdict.delivery != Delivery::Succeeded).then_some(report));
+    let below = response.extensions().get::<Report>().copied();
+    let status = wire::status(response.headers());
+    let report = if status.map_or(response.status() == StatusCode::OK, |code| code == wire::code::OK) {
+        // tonic lays the head's metadata over the trailers', so a head that has not failed gets none.
+        erase(response.headers_mut());
+        below.unwrap_or_default()
+    } else {
+        let report = below.unwrap_or_else(|| Report::of(&facts.verdict(Head::of(response))));
+        write(response.headers_mut(), report);
+        report
+    };
     Stamp { attempts: report.attempts.clamp(1, u16::MAX.into()) as u16, ambiguous: report.ambiguous }
 }
 
-pub(super) fn write(metadata: &mut HeaderMap, report: Option<Report>) {
-    metadata.remove(&NAME);
-    let Some(report) = report else { return };
+#[inline]
+fn erase(metadata: &mut HeaderMap) {
+    if wire::find(metadata, &NAME).is_some() {
+        metadata.remove(&NAME);
+    }
+}
+
+pub(super) fn write(metadata: &mut HeaderMap, report: Report) {
+    erase(metadata);
     let mut text = format!("attempts={},ambiguous={}", report.attempts, u8::from(report.ambiguous));
     if let Some(why) = report.gave_up {
         let _infallible = write!(text, ",gave_up={}", why.as_str());

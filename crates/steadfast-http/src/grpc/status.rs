@@ -39,7 +39,7 @@ pub(crate) fn present(error: &Error) -> Arc<dyn StdError + Send + Sync> {
         .cloned()
         .unwrap_or_else(|| Status::new(i32::from(verdict::code_of(error)).into(), error.to_string()));
     let mut headers: HeaderMap = std::mem::take(status.metadata_mut()).into_headers();
-    metadata::write(&mut headers, Some(error.report()));
+    metadata::write(&mut headers, error.report());
     *status.metadata_mut() = MetadataMap::from_headers(headers);
     if let Some(cause) = cause {
         status.set_source(cause);

@@ -35,6 +35,16 @@ pub(crate) mod code {
     pub(crate) const UNAUTHENTICATED: u8 = 16;
 }
 
+/// The same as `headers.get(name)`. Every layer asks for our long names on every call, and hashing one
+/// costs more than looking through the few headers that a gRPC head or trailer has.
+#[inline]
+pub(super) fn find<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+    if headers.len() > 8 {
+        return headers.get(name);
+    }
+    headers.iter().find_map(|(key, value)| (key == name).then_some(value))
+}
+
 /// Whether the content type is gRPC's. gRPC-Web is not: its status is inside the body.
 #[inline]
 pub fn is_grpc(headers: &HeaderMap) -> bool {
@@ -44,7 +54,7 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 
 /// The `grpc-status`, if there is one. A value that is no code is UNKNOWN, as tonic has it.
 pub(crate) fn status(headers: &HeaderMap) -> Option<u8> {
-    Some(match *headers.get(&STATUS)?.as_bytes() {
+    Some(match *find(headers, &STATUS)?.as_bytes() {
         [digit @ b'0'..=b'9'] => digit - b'0',
         [b'1', digit @ b'0'..=b'6'] => 10 + digit - b'0',
         _ => code::UNKNOWN,
@@ -71,7 +81,7 @@ fn parse_timeout(value: &HeaderValue) -> Option<Span> {
 
 /// The `grpc-timeout`, unless a layer of ours added it: that deadline is already being kept.
 pub(crate) fn callers_timeout(headers: &HeaderMap, inbound: bool) -> Option<Span> {
-    headers.get(&TIMEOUT).filter(|value| inbound || !value.is_sensitive()).and_then(parse_timeout)
+    find(headers, &TIMEOUT).filter(|value| inbound || !value.is_sensitive()).and_then(parse_timeout)
 }
 
 /// Makes the `grpc-timeout` no longer than `left`.
@@ -112,6 +122,19 @@ mod tests {
 
     fn with_timeout(text: &str) -> HeaderMap {
         HeaderMap::from_iter([(TIMEOUT.clone(), text.parse().unwrap())])
+    }
+
+    #[test]
+    fn the_first_value_is_found_among_few_headers_or_many() {
+        let mut headers = HeaderMap::new();
+        for other in 0..20 {
+            assert_eq!(status(&headers), None);
+            let mut ended = headers.clone();
+            ended.append(&STATUS, 14.into());
+            ended.append(&STATUS, 0.into());
+            assert_eq!(status(&ended), Some(14));
+            headers.insert(HeaderName::try_from(format!("grpc-statu{other}")).unwrap(), 0.into());
+        }
     }
 
     #[test]

@@ -16,13 +16,16 @@ use crate::message::{Head, Held, HttpResponse, ResponseExt};
 use crate::trace::Marked;
 
 /// The response with its body in reach, and its URL kept for the way back.
-fn open(response: Response) -> http::Response<Body> {
-    let mut builder = http::Response::builder().url(response.url().clone());
-    let mut response = http::Response::from(response);
-    let url = builder.extensions_mut().map(mem::take).unwrap_or_default();
-    let others = mem::replace(response.extensions_mut(), url);
-    response.extensions_mut().extend(others);
-    response
+fn open(mut response: Response) -> http::Response<Body> {
+    // Only a builder can add the URL. Lending it the response's own map saves making a second.
+    let url = response.url().clone();
+    let mut swap = |mut builder: http::response::Builder| {
+        builder.extensions_mut().into_iter().for_each(|lent| mem::swap(lent, response.extensions_mut()));
+        builder
+    };
+    let builder = swap(http::Response::builder()).url(url);
+    swap(builder);
+    response.into()
 }
 
 fn head(response: &Response) -> Head<'_> {
