@@ -1,0 +1,127 @@
+//! The rows that speak HTTP/1.1: a GET where there is no body, and a PUT where there is one.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, Response, Uri};
+use http_body_util::Full;
+use hyper::body::Body;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use reqwest::Url;
+use steadfast::{ResilienceLayer, ServerLayer};
+use tower::{Layer, Service, ServiceExt};
+
+use crate::paired::{Pair, Side};
+use crate::servers::{self, drain};
+
+fn method(body: &Bytes) -> Method {
+    if body.is_empty() { Method::GET } else { Method::PUT }
+}
+
+fn hyper_client() -> Client<HttpConnector, Full<Bytes>> {
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    Client::builder(TokioExecutor::new()).build(connector)
+}
+
+fn hyper_side<S, B>(client: S, uri: Uri, body: Bytes) -> Side
+where
+    S: Service<Request<Full<Bytes>>, Response = Response<B>, Error: Debug, Future: Send>,
+    S: Clone + Send + 'static,
+    B: Body<Data = Bytes, Error: Debug> + Send + 'static,
+{
+    Side::new((client, uri, body), |(client, uri, body)| async move {
+        let length = body.len();
+        let request = Request::builder().method(method(&body)).uri(uri).body(Full::new(body));
+        let response = client.oneshot(request.expect("a request")).await.expect("a response");
+        assert!(response.status().is_success());
+        drain(response.into_body(), length).await;
+    })
+}
+
+/// Two clients and two servers, as in the rows whose sides can't share a connection.
+pub fn control(body: Bytes) -> Pair {
+    let side = || hyper_side(hyper_client(), servers::hyper(body.clone()), body.clone());
+    Pair { bare: side(), ours: side() }
+}
+
+pub fn hyper(body: Bytes) -> Pair {
+    let (client, uri) = (hyper_client(), servers::hyper(body.clone()));
+    Pair {
+        bare: hyper_side(client.clone(), uri.clone(), body.clone()),
+        ours: hyper_side(ResilienceLayer::default().layer(client), uri, body),
+    }
+}
+
+pub fn axum_server(body: Bytes) -> Pair {
+    let side = |uri| hyper_side(hyper_client(), uri, body.clone());
+    Pair {
+        bare: side(servers::axum(body.clone(), |app| app)),
+        ours: side(servers::axum(body.clone(), |app| app.layer(ServerLayer::default()))),
+    }
+}
+
+/// What a reqwest row sends.
+struct Order {
+    url: Url,
+    body: Bytes,
+}
+
+impl Order {
+    fn to_new_server(body: Bytes) -> Arc<Self> {
+        Arc::new(Self { url: servers::hyper(body.clone()).to_string().parse().expect("a URL"), body })
+    }
+
+    fn request(&self) -> reqwest::Request {
+        let mut request = reqwest::Request::new(method(&self.body), self.url.clone());
+        *request.body_mut() = (!self.body.is_empty()).then(|| self.body.clone().into());
+        request
+    }
+
+    async fn read(&self, result: Result<reqwest::Response, impl Debug>) {
+        let response = result.expect("a response");
+        assert!(response.status().is_success());
+        drain(reqwest::Body::from(response), self.body.len()).await;
+    }
+}
+
+fn builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder().no_proxy()
+}
+
+fn own_client() -> steadfast::reqwest::Client {
+    steadfast::reqwest::Client::new(builder()).expect("a client")
+}
+
+fn reqwest_side<S>(client: S, order: Arc<Order>) -> Side
+where
+    S: Service<reqwest::Request, Response = reqwest::Response, Error: Debug + Send, Future: Send>,
+    S: Clone + Send + 'static,
+{
+    Side::new((client, order), |(client, order)| async move {
+        order.read(client.oneshot(order.request()).await).await
+    })
+}
+
+pub fn reqwest_tower(body: Bytes) -> Pair {
+    let order = Order::to_new_server(body);
+    Pair {
+        bare: reqwest_side(builder().build().expect("a client"), order.clone()),
+        ours: reqwest_side(ResilienceLayer::default().layer(own_client()), order),
+    }
+}
+
+/// The bare side is reqwest alone, so reqwest-middleware's own cost counts against us.
+pub fn reqwest_middleware(body: Bytes) -> Pair {
+    let order = Order::to_new_server(body);
+    let ours = steadfast::reqwest::with_layer(own_client(), ResilienceLayer::default()).build();
+    Pair {
+        bare: reqwest_side(builder().build().expect("a client"), order.clone()),
+        ours: Side::new((Arc::new(ours), order), |(client, order)| async move {
+            order.read(client.execute(order.request()).await).await;
+        }),
+    }
+}
