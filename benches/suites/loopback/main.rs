@@ -97,10 +97,11 @@ fn run_alone(pair: impl Fn() -> Pair + Send + 'static, ours: bool) {
 
 fn line(name: String, share: &Share) -> [String; 8] {
     let range = |[low, high]: [f64; 2]| format!("{:.1} to {:.1}", low * 100.0, high * 100.0);
-    let verdict = match share.median {
+    let verdict = match share.interval {
         _ if name.starts_with(CONTROL) => "-",
-        TARGET.. => "met",
-        _ => "MISSED",
+        [low, _] if low >= TARGET => "met",
+        [_, high] if high < TARGET => "MISSED",
+        _ => "too close to call",
     };
     [
         name,
