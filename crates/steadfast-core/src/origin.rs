@@ -51,16 +51,23 @@ impl<'a> Origin<'a> {
 
     /// A URL's origin. Userinfo and a default port are dropped, and case does not matter.
     pub fn url(scheme: &'a str, authority: &'a str) -> Self {
-        let host = authority.rsplit_once('@').map_or(authority, |(_, host)| host);
+        let host =
+            authority.bytes().rposition(|byte| byte == b'@').map_or(authority, |at| &authority[at + 1..]);
         let default_port = if scheme.eq_ignore_ascii_case("https") { ":443" } else { ":80" };
         Self { scheme, ..Self::named(host.strip_suffix(default_port).unwrap_or(host)) }
     }
 
     /// The origin that a person means by `text`: a URL, or any other name as it prints.
     pub fn parse(text: &'a str) -> Self {
-        let (text, partition) = text.split_once(' ').unwrap_or((text, ""));
-        let origin = match text.split_once("://") {
-            Some((scheme, rest)) => Self::url(scheme, rest.split(['/', '?', '#']).next().unwrap_or(rest)),
+        // Searched as bytes: an endpoint's name is parsed on each call, and a string search is slow to set up.
+        let space = text.bytes().position(|byte| byte == b' ');
+        let (text, partition) = space.map_or((text, ""), |at| (&text[..at], &text[at + 1..]));
+        let origin = match text.as_bytes().windows(3).position(|three| three == b"://") {
+            Some(at) => {
+                let rest = &text[at + 3..];
+                let end = rest.bytes().position(|byte| matches!(byte, b'/' | b'?' | b'#'));
+                Self::url(&text[..at], &rest[..end.unwrap_or(rest.len())])
+            }
             None => Self::named(text),
         };
         Self { partition, ..origin }
@@ -85,14 +92,10 @@ impl<'a> Origin<'a> {
     /// The key of the name that this prints as.
     #[doc(hidden)]
     pub fn key(&self) -> Key {
-        thread_local!(static NAME: RefCell<String> = const { RefCell::new(String::new()) });
-        let reusing = NAME.try_with(|name| {
-            let mut name = name.borrow_mut();
-            name.clear();
-            let _infallible = self.write(&mut *name);
-            Key::of(name.as_str())
-        });
-        reusing.unwrap_or_else(|_| Key::of(self.to_string().as_str()))
+        thread_local!(static LATEST: RefCell<Latest> = RefCell::default());
+        LATEST
+            .try_with(|latest| latest.borrow_mut().key(self))
+            .unwrap_or_else(|_| Latest::default().key(self))
     }
 
     fn write(&self, out: &mut impl Write) -> fmt::Result {
@@ -110,6 +113,35 @@ impl<'a> Origin<'a> {
             out.write_str(self.name)?;
         }
         if self.partition.is_empty() { Ok(()) } else { write!(out, " {}", self.partition) }
+    }
+}
+
+/// The origin whose key a thread worked out last. Each layer asks for a call's key, some more than once,
+/// and comparing is much quicker than hashing.
+#[derive(Default)]
+struct Latest {
+    /// Its scheme, name and partition, as they were spelled.
+    parts: [String; 3],
+    service: u32,
+    key: Option<Key>,
+    printed: String,
+}
+
+impl Latest {
+    fn key(&mut self, origin: &Origin<'_>) -> Key {
+        let parts = [origin.scheme, origin.name, origin.partition];
+        // The service's number is only part of the name where there is no other.
+        let service = if origin.name.is_empty() { origin.service } else { 0 };
+        if let Some(key) = self.key.filter(|_| self.service == service && self.parts == parts) {
+            return key;
+        }
+        for (kept, part) in self.parts.iter_mut().zip(parts) {
+            part.clone_into(kept);
+        }
+        self.service = service;
+        self.printed.clear();
+        let _infallible = origin.write(&mut self.printed);
+        *self.key.insert(Key::of(self.printed.as_str()))
     }
 }
 
@@ -205,6 +237,20 @@ mod tests {
             assert_eq!(Tag::new(text).key(), origin.key());
         }
         assert_ne!(Origin::url("http", "api.example.com:443").key(), origin.key());
+    }
+
+    #[test]
+    fn a_key_does_not_depend_on_the_one_asked_for_before() {
+        let bases =
+            [Origin::SERVICE, Origin::named("a"), Origin::url("http", "a"), Origin::url("https", "a")];
+        let placings = [(1, None), (2, None), (1, Some("/a")), (1, Some("/b"))];
+        let all = bases.map(|base| placings.map(|(service, partition)| base.placed(service, partition)));
+        for before in all.as_flattened() {
+            for origin in all.as_flattened() {
+                before.key();
+                assert_eq!(origin.key(), Key::of(origin.to_string().as_str()), "{origin} after {before}");
+            }
+        }
     }
 
     #[test]
