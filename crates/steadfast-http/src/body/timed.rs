@@ -71,10 +71,14 @@ impl Timing {
     #[inline]
     fn own(&mut self) -> Result<Deadline, Deadline> {
         let Some(extras) = &*self.extras else { return Ok(self.gap) };
+        // A gap that has yet to start is extended at the next poll, which is at its end at the latest.
+        self.gap.extend_from(extras.progress.as_ref().map_or(Moment::PAST, Progress::last));
+        if extras.end.at == Moment::NEVER {
+            return Ok(self.gap);
+        }
         // A body that is never pending must not run past its end either.
         let now = Moment::now();
         self.gap = self.gap.started(now);
-        self.gap.extend_from(extras.progress.as_ref().map_or(Moment::PAST, Progress::last));
         if now >= extras.end.at { Err(extras.end) } else { Ok(extras.end.earlier(self.gap)) }
     }
 
@@ -172,7 +176,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimedBody<B> {
             }
             Poll::Pending => {
                 let expired = scope.poll_expired(&mut own, &mut timing.alarm, cx);
-                if timing.extras.is_none() {
+                if !timing.gap.is_started() {
                     timing.gap = own;
                 }
                 Error::expired(ready!(expired), Phase::Body)
