@@ -14,6 +14,8 @@
 //!   first half.
 //! - An upload is streamed from new buffers to a service that drops each frame. What the layer holds is the
 //!   peak of live bytes less the bare service's. It may be the replay limit, and 4 KiB for the call itself.
+//!   Frames of 32 KiB and more are shared, not copied, so one that is a slice of a larger buffer keeps all
+//!   of that alive. No row has such frames.
 
 mod calls;
 mod uploads;

@@ -92,6 +92,7 @@ pub async fn rows() -> Vec<Row> {
         ("small", 1, KIB),
         ("small", 16, 64),
         ("256 KiB", 4, 64 * KIB),
+        ("256 KiB", 16, 16 * KIB),
         ("256 KiB", 256, KIB),
         ("256 KiB", 16 * KIB, 16),
         ("past the limit", 40, 64 * KIB),

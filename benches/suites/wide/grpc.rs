@@ -60,13 +60,16 @@ fn unary(channel: impl Channel, timeout: Option<Duration>) -> Side {
     })
 }
 
-/// Each message waits once, so that tonic sends it as a frame of its own.
+/// Each message waits three times. The client's encoder spends one wait on sending a frame, and the server's
+/// another, so the reader gets each reply as a frame of its own and has to wait for it.
 fn chat(channel: impl Channel, messages: usize) -> Side {
     use tokio_stream::StreamExt;
     let mut client = ShopClient::new(channel);
     repeat(async move || {
         let requests = tokio_stream::iter(0..messages).then(|_| async {
-            pending_once().await;
+            for _ in 0..3 {
+                pending_once().await;
+            }
             item("tea")
         });
         let mut replies = client.chat(requests).await.expect("the call succeeds").into_inner();
