@@ -216,7 +216,7 @@ impl<E: Entry> Table<E> {
     fn sweep_now_and_then(&self) {
         thread_local!(static MISSES: Cell<u32> = const { Cell::new(0) });
         // Odd, so that tables which a thread uses in turn all get their sweep.
-        if MISSES.replace(MISSES.get().wrapping_add(1)) % 4099 != 0 {
+        if !MISSES.replace(MISSES.get().wrapping_add(1)).is_multiple_of(4099) {
             return;
         }
         let now = Moment::now();
