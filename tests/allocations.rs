@@ -161,3 +161,23 @@ fn calls_that_fail_and_are_retried_leave_nothing_behind() {
     // The tables free their entries in batches, so a few may be waiting.
     assert!(kept < 16 * 1024, "{kept}");
 }
+
+/// The most that is held while `count` origins each fail once.
+fn held_for_origins(count: u32) -> u64 {
+    let failing = service_fn(|_| ready(Response::builder().status(503).body(String::new())));
+    let (runtime, breaker) = (runtime(), CircuitBreakerLayer::default());
+    let mut client = breaker.layer(failing);
+    let calls = async {
+        for origin in 0..count {
+            let request = Request::get(format!("http://{origin:07}.test/")).body(String::new()).unwrap();
+            (&mut client).oneshot(request).await.unwrap();
+        }
+    };
+    measure(|| runtime.block_on(calls)).bytes_max
+}
+
+#[test]
+fn a_flood_of_failing_origins_holds_little_more_than_a_full_table() {
+    let (full, flooded) = (held_for_origins(10_000), held_for_origins(100_000));
+    assert!(flooded < 2 * full, "{full} for a full table, then {flooded}");
+}

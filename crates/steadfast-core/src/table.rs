@@ -42,6 +42,8 @@ pub trait Entry: Send + 'static {
 
 struct Slot<E: Entry> {
     hot: E::Hot,
+    /// Its place in the order of insertion.
+    serial: u64,
     /// `None` once removed, which tells a thread that found the slot just before to look again.
     entry: Lock<Option<E>>,
 }
@@ -70,6 +72,7 @@ struct Keeper {
     next_sweep: Moment,
     /// Raised above the bound while pinned entries fill it, so inserts don't each scan in vain.
     floor: usize,
+    inserted: u64,
 }
 
 /// Per-key state for a bounded number of keys.
@@ -86,7 +89,7 @@ impl<E: Entry> Default for Table<E> {
             len: AtomicUsize::new(0),
             max: AtomicUsize::new(DEFAULT_MAX_KEYS),
             map: OnceLock::new(),
-            keeper: Lock::new(Keeper { next_sweep: Moment::PAST, floor: 0 }),
+            keeper: Lock::new(Keeper { next_sweep: Moment::PAST, floor: 0, inserted: 0 }),
         }
     }
 }
@@ -187,7 +190,9 @@ impl<E: Entry> Table<E> {
             self.evict(max - batch, now);
             keeper.floor = if self.len() > max - batch { self.len() + batch } else { 0 };
         }
-        let slot = Arc::new(Slot { hot: E::Hot::default(), entry: Lock::new(Some(new())) });
+        keeper.inserted += 1;
+        let slot =
+            Arc::new(Slot { hot: E::Hot::default(), serial: keeper.inserted, entry: Lock::new(Some(new())) });
         self.len.fetch_add(1, Ordering::AcqRel);
         map.insert(key, slot.clone());
         slot
@@ -195,10 +200,13 @@ impl<E: Entry> Table<E> {
 
     fn evict(&self, down_to: usize, now: Moment) {
         let Some(map) = self.map.get() else { return };
-        let mut ranked = Vec::with_capacity(self.len());
-        self.visit_all(now, |key, entry, hot| ranked.push((entry.worth(hot, now), key)));
-        ranked.sort_unstable_by_key(|(worth, _)| *worth);
-        let map = map.pin();
+        let (map, mut ranked) = (map.pin(), Vec::with_capacity(self.len()));
+        // Ties go by age. Left in the map's own order, the survivors would crowd into one end of it,
+        // and a crowded map reallocates on every insert.
+        self.visit_all(now, |key, entry, hot| {
+            ranked.push(((entry.worth(hot, now), map.get(&key).map(|slot| slot.serial)), key));
+        });
+        ranked.sort_unstable_by_key(|(rank, _)| *rank);
         for (_, key) in ranked {
             if self.len() <= down_to {
                 break;
@@ -267,6 +275,14 @@ mod tests {
         }
         assert!((0..50).all(|key| has(&table, key)));
         assert!(has(&table, 4999) && !has(&table, 50));
+    }
+
+    #[test]
+    fn evicts_the_oldest_among_equals() {
+        let table = Table::default();
+        table.set_max(100);
+        (0..1000).for_each(|key| put(&table, key, Worth::Healthy(Moment(0))));
+        assert!((920..1000).all(|key| has(&table, key)));
     }
 
     #[test]
