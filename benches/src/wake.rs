@@ -17,12 +17,12 @@ thread_local! {
 /// Asks to be polled again. Only [`until_backend_waits`] and [`finish`] listen.
 #[inline]
 pub(crate) fn wake_self() {
-    WOKEN.with(|woken| woken.set(true));
+    let _always_there = WOKEN.try_with(|woken| woken.set(true));
 }
 
 #[inline]
 fn take_wake() -> bool {
-    WOKEN.with(|woken| woken.replace(false))
+    WOKEN.try_with(|woken| woken.replace(false)).unwrap_or(false)
 }
 
 /// Polls `call` until it waits in the backend, where it holds no lock that another call needs.

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Changes, Itinerary, Moment, Rare, Span, ambient};
+use steadfast_core::kit::{Alarm, Changes, Itinerary, Moment, Rare, Span, ambient, aside};
 use steadfast_core::protocol::{Classify, Facts, Health, Locate, Protocol, RequestLimit, Verdict};
 use steadfast_core::{BoxError, Error, ErrorKind, Outcome, Phase, Ruling};
 use tower::Service;
@@ -169,22 +169,23 @@ where
         }
         let this = self.as_mut().project();
         let facts = *this.facts;
-        let error = match this.inner.as_pin_mut().expect("it has just been sent").poll(cx) {
-            Poll::Ready(Ok(response)) => {
-                let mut held = P::hold(facts, response);
-                let verdict = P::verdict(facts, &held);
-                let plain = verdict.health == Health::Success
-                    && !verdict.provisional
-                    && !this.protocol.has_classifier();
-                if !(plain && this.permit.as_mut().is_none_or(Permit::finish_quietly)) {
-                    self.judge(&mut held);
-                }
-                return Poll::Ready(Ok(P::release(held)));
+        match this.inner.as_pin_mut().expect("it has just been sent").poll(cx) {
+            Poll::Ready(Ok(response))
+                if P::is_plain_success(facts, &response)
+                    && !this.protocol.has_classifier()
+                    && this.permit.as_mut().is_none_or(Permit::finish_quietly) =>
+            {
+                Poll::Ready(Ok(P::release(P::hold(facts, response))))
             }
-            Poll::Ready(Err(error)) => facts.error(error),
-            Poll::Pending => Error::expired(ready!(ambient::poll_expired(this.alarm, cx)), Phase::Response),
-        };
-        Poll::Ready(Err(self.fail(error)))
+            Poll::Ready(result) => Poll::Ready(aside(move || match result {
+                Ok(response) => Ok(self.judge(response)),
+                Err(error) => Err(self.fail(facts.error(error))),
+            })),
+            Poll::Pending => {
+                let deadline = ready!(ambient::poll_expired(this.alarm, cx));
+                Poll::Ready(Err(self.fail(Error::expired(deadline, Phase::Response))))
+            }
+        }
     }
 }
 
@@ -210,15 +211,16 @@ where
     }
 
     /// Counts a response, now or when its stream ends.
-    #[inline(never)]
-    fn judge(self: Pin<&mut Self>, held: &mut P::Held) {
+    fn judge(self: Pin<&mut Self>, response: S::Response) -> P::Output {
         let this = self.project();
-        let verdict = ruled(P::verdict(*this.facts, held), this.protocol.rule(Ok(held)));
+        let mut held = P::hold(*this.facts, response);
+        let verdict = ruled(P::verdict(*this.facts, &held), this.protocol.rule(Ok(&held)));
         if let Some(permit) = this.permit.take_if(|permit| verdict.provisional && permit.is_held()) {
-            P::watch(held, Box::new(Streaming::new(permit)));
+            P::watch(&mut held, Box::new(Streaming::new(permit)));
         } else if let Some(permit) = this.permit {
             permit.finish(&verdict);
         }
+        P::release(held)
     }
 
     /// Counts an error, and lets go of the call.

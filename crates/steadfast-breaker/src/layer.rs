@@ -162,7 +162,8 @@ impl<P> CircuitBreakerLayer<P> {
     /// Wraps `inner` as service number 0, whose state is the same however often this is called.
     #[doc(hidden)]
     pub fn around<Q, S>(&self, protocol: Q, inner: S) -> CircuitBreaker<S, Q> {
-        CircuitBreaker { inner, layer: CircuitBreakerLayer { shared: self.shared.clone(), protocol }, id: 0 }
+        let layer = CircuitBreakerLayer { shared: self.shared.clone(), protocol };
+        CircuitBreaker { inner, layer, id: 0, simple: self.shared.is_simple() }
     }
 
     steadfast_core::execute_methods!();
@@ -172,6 +173,6 @@ impl<S, P: Clone> Layer<S> for CircuitBreakerLayer<P> {
     type Service = CircuitBreaker<S, P>;
 
     fn layer(&self, inner: S) -> CircuitBreaker<S, P> {
-        CircuitBreaker { inner, layer: self.clone(), id: self.shared.state.services.next() }
+        CircuitBreaker { id: self.shared.state.services.next(), ..self.around(self.protocol.clone(), inner) }
     }
 }

@@ -1,7 +1,7 @@
 //! One call's dealings with its circuit, from asking to pass until its result is in.
 
 use steadfast_core::kit::atomic::Ordering;
-use steadfast_core::kit::{Itinerary, Lease, Moment, Rare, Span};
+use steadfast_core::kit::{Itinerary, Lease, MaybeLease, Moment, Span};
 use steadfast_core::protocol::{Health, Locate, Verdict, Watcher};
 use steadfast_core::{Code, Error, ErrorKind, EventKind, Origin};
 
@@ -16,7 +16,7 @@ const GRPC_CANCELLED: Code = Code::Grpc(1);
 #[derive(Debug)]
 pub(crate) struct Permit<T: Locate> {
     shared: Lease<Shared>,
-    picked: Rare<Lease<BreakerSettings>>,
+    picked: MaybeLease<BreakerSettings>,
     target: T,
     service: u32,
     ticket: Option<Ticket>,
@@ -52,7 +52,7 @@ impl<T: Locate> Permit<T> {
 
     #[inline]
     pub(crate) fn settings(&self) -> &BreakerSettings {
-        self.picked.as_deref().unwrap_or(&self.shared.settings)
+        self.picked.get().unwrap_or(&self.shared.settings)
     }
 
     #[inline]
@@ -63,7 +63,15 @@ impl<T: Locate> Permit<T> {
     /// The permit of a call that [`Shared::pass`] let through.
     #[inline(always)]
     pub(crate) fn passed(shared: Lease<Shared>, target: T, service: u32, ticket: Option<Ticket>) -> Self {
-        Self { shared, picked: Rare::NONE, target, service, ticket, started: Moment::PAST, hurried: false }
+        Self {
+            shared,
+            picked: MaybeLease::NONE,
+            target,
+            service,
+            ticket,
+            started: Moment::PAST,
+            hurried: false,
+        }
     }
 
     /// Ends a call that succeeded, if that needs no record. Says whether it did.

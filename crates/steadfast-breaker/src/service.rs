@@ -1,5 +1,6 @@
 //! The service.
 
+use std::mem::ManuallyDrop;
 use std::task::{Context, Poll};
 
 use steadfast_core::kit::{Itinerary, Moment, Span, ambient, aside};
@@ -18,6 +19,8 @@ pub struct CircuitBreaker<S, P = Http> {
     pub(crate) inner: S,
     pub(crate) layer: CircuitBreakerLayer<P>,
     pub(crate) id: u32,
+    /// What [`Shared::is_simple`](crate::shared::Shared::is_simple) says.
+    pub(crate) simple: bool,
 }
 
 impl<S, P> CircuitBreaker<S, P> {
@@ -43,7 +46,7 @@ impl<S: Clone, P: Clone> Clone for CircuitBreaker<S, P> {
     fn clone(&self) -> Self {
         let layer =
             CircuitBreakerLayer { shared: self.layer.shared.clone(), protocol: self.layer.protocol.clone() };
-        Self { inner: self.inner.clone(), layer, id: self.id }
+        Self { inner: self.inner.clone(), layer, id: self.id, simple: self.simple }
     }
 }
 
@@ -66,20 +69,19 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { shared, protocol } = &self.layer;
         let facts = protocol.facts(&request);
-        let usual = ambient::current().at == Moment::NEVER && !is_hurried(protocol, &request, facts);
+        let usual =
+            self.simple && ambient::current().at == Moment::NEVER && !is_hurried(protocol, &request, facts);
         let Some(ticket) = shared.pass().filter(|_| usual) else {
             return aside(move || self.call_with_care(request, facts));
         };
         let target = protocol.target(&request);
         let routed = Itinerary::routed();
-        let future = self.inner.call(request);
-        let permit = Permit::passed(
-            shared.clone(),
-            target,
-            self.id,
-            (routed == Itinerary::routed()).then_some(ticket),
-        );
-        BreakerFuture::sent(future, permit, protocol.clone(), facts)
+        // As in the retry layer, these leak if a `clone` panics, so that they can stay in registers.
+        let future = ManuallyDrop::new(self.inner.call(request));
+        let (shared, protocol) = (ManuallyDrop::new(shared.clone()), protocol.clone());
+        let ticket = (routed == Itinerary::routed()).then_some(ticket);
+        let permit = Permit::passed(ManuallyDrop::into_inner(shared), target, self.id, ticket);
+        BreakerFuture::sent(ManuallyDrop::into_inner(future), permit, protocol, facts)
     }
 }
 

@@ -117,15 +117,19 @@ pub(crate) struct Blocked {
 }
 
 impl Shared {
-    /// The ticket of a call that can go with no look at its origin or the clock.
+    /// Whether every call has the same rules, and none of them needs to hear of a success.
+    pub(crate) fn is_simple(&self) -> bool {
+        self.live.is_none() && !self.settings.rules.is_empty() && !self.settings.counts_every_call()
+    }
+
+    /// For a layer that [is simple](Self::is_simple), the ticket of a call that can go with no look at
+    /// its origin or the clock.
     #[inline(always)]
     pub(crate) fn pass(&self) -> Option<Ticket> {
         let ticket = Ticket { epoch: self.state.epochs.load(Ordering::Acquire), probe: 0 };
-        let simple =
-            self.live.is_none() && matches!(self.settings.rules[..], [rule] if !rule.counts_every_call());
         let quiet =
             self.state.forced.load(Ordering::Relaxed) == forced::NOT && self.state.circuits.is_empty();
-        (simple && quiet).then_some(ticket)
+        quiet.then_some(ticket)
     }
 
     /// Lets a call through or turns it away. While no origin is in trouble, `origin` is not asked.

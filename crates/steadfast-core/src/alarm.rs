@@ -66,7 +66,7 @@ impl Alarm {
     ///
     /// # Panics
     /// Outside a tokio runtime with its timer enabled, as `tokio::time::sleep` does.
-    #[inline]
+    #[inline(always)]
     pub fn wake_at(&mut self, at: Moment, cx: &mut Context<'_>) {
         if at == Moment::NEVER {
             return;

@@ -9,6 +9,7 @@ use crate::error::ErrorKind;
 use crate::limit::TimedOut;
 use crate::origin::Origin;
 use crate::outcome::Scope;
+use crate::rare::Rare;
 use crate::report::Report;
 use crate::sync::Lock;
 use crate::telemetry;
@@ -157,13 +158,13 @@ type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 
 /// A layer's listeners. Every event of every layer leaves through [`emit`](Self::emit).
 #[derive(Clone, Default)]
-pub struct Events(Option<Arc<Vec<Listener>>>);
+pub struct Events(Rare<Arc<Vec<Listener>>>);
 
 impl Events {
     /// Adds a listener.
     pub fn add(&mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) {
         let earlier = self.0.iter().flat_map(|listeners| listeners.iter().cloned());
-        self.0 = Some(Arc::new(earlier.chain([Arc::new(listener) as Listener]).collect()));
+        *self.0 = Some(Arc::new(earlier.chain([Arc::new(listener) as Listener]).collect()));
     }
 
     /// Whether a user's listener is attached.
@@ -219,6 +220,6 @@ impl Audience {
                 all.push(listener.clone());
             }
         }
-        Events(Some(Arc::new(all)))
+        Events(Some(Arc::new(all)).into())
     }
 }

@@ -21,7 +21,7 @@ pub enum Alternative {
 }
 
 /// Where one call has been, and where it may go next. Endpoint ids are never zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Itinerary {
     /// A bit for each endpoint tried in this round, by its position.
     pub tried: u32,
@@ -41,17 +41,10 @@ pub struct Itinerary {
     pub planned: bool,
 }
 
-/// What a failover service would find. Most calls never meet one, so most touch only this byte.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Showing {
-    Nothing,
-    Fresh,
-    Stored,
-}
-
 thread_local! {
-    static SHOWING: Cell<Showing> = const { Cell::new(Showing::Nothing) };
-    static STORED: Cell<Option<Itinerary>> = const { Cell::new(None) };
+    static SHOWN: Cell<bool> = const { Cell::new(false) };
+    /// Not an `Option`, which would have the compiler copy it a byte at a time.
+    static STORED: Cell<Itinerary> = const { Cell::new(Itinerary::NEW) };
     static EXCUSED: Cell<bool> = const { Cell::new(false) };
     static ROUTED: Cell<u32> = const { Cell::new(0) };
 }
@@ -65,7 +58,7 @@ impl Begun {
     /// The itinerary, as a failover service left it.
     #[inline(always)]
     pub fn end(self) -> Itinerary {
-        Itinerary::current().unwrap_or_default()
+        STORED.reach(Cell::get)
     }
 }
 
@@ -85,32 +78,45 @@ impl Drop for Restore {
     }
 }
 
+impl Default for Itinerary {
+    fn default() -> Self {
+        Self::NEW
+    }
+}
+
 impl Itinerary {
     /// The id of no endpoint: a request bound to it can go nowhere.
     pub const UNKNOWN: u32 = u32::MAX;
 
+    const NEW: Self = Self {
+        tried: 0,
+        endpoint: 0,
+        bound_to: 0,
+        alternative: Alternative::None,
+        moving: false,
+        wrapped: false,
+        shared_keys: false,
+        planned: false,
+    };
+
     #[inline(always)]
     fn show(itinerary: Option<Self>) {
-        SHOWING.store(if itinerary.is_some() { Showing::Stored } else { Showing::Nothing });
-        if itinerary.is_some() {
-            STORED.store(itinerary);
+        SHOWN.reach(|it| it.set(itinerary.is_some()));
+        if let Some(itinerary) = itinerary {
+            STORED.reach(|it| it.set(itinerary));
         }
     }
 
     /// The itinerary of the retry layer whose `call` is running, if any.
-    #[inline(always)]
+    #[inline]
     pub fn current() -> Option<Self> {
-        match SHOWING.load() {
-            Showing::Nothing => None,
-            Showing::Fresh => Some(Self::default()),
-            Showing::Stored => STORED.load(),
-        }
+        Self::is_shown().then(|| STORED.reach(Cell::get))
     }
 
     /// Whether a retry layer's `call` is running.
     #[inline(always)]
     pub fn is_shown() -> bool {
-        SHOWING.load() != Showing::Nothing
+        SHOWN.reach(Cell::get)
     }
 
     /// Keeps the current itinerary from whatever `call` reaches, which is another journey.
@@ -132,7 +138,7 @@ impl Itinerary {
     /// The same as [`follow`](Self::follow) for a new itinerary, where none [is shown](Self::is_shown).
     #[inline(always)]
     pub fn begin() -> Begun {
-        SHOWING.store(Showing::Fresh);
+        Self::show(Some(Self::NEW));
         Begun(())
     }
 
@@ -146,26 +152,26 @@ impl Itinerary {
         struct Reset(bool);
         impl Drop for Reset {
             fn drop(&mut self) {
-                EXCUSED.store(self.0);
+                EXCUSED.set(self.0);
             }
         }
-        let _reset = Reset(EXCUSED.swap(true));
+        let _reset = Reset(EXCUSED.replace(true));
         drop(loser);
     }
 
     /// Whether [`drop_excused`](Self::drop_excused) is running.
     pub fn is_excused() -> bool {
-        EXCUSED.load()
+        EXCUSED.get()
     }
 
     /// Notes that a failover service, with breakers of its own, took a call.
     pub fn note_routed() {
-        ROUTED.store(ROUTED.load().wrapping_add(1));
+        ROUTED.set(Self::routed().wrapping_add(1));
     }
 
     /// A count that moves whenever a call on this thread reaches a failover service.
     #[inline(always)]
     pub fn routed() -> u32 {
-        ROUTED.load()
+        ROUTED.reach(Cell::get)
     }
 }

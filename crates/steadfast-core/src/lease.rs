@@ -109,6 +109,18 @@ impl<T: Tunable> Linger for Live<T> {
     }
 }
 
+#[inline(always)]
+fn borrow<T: Linger>(arc: &Arc<T>) -> Arc<T> {
+    T::with_shelf(|shelf| shelf.take(arc)).unwrap_or_else(|| arc.clone())
+}
+
+#[inline(always)]
+fn give_back<T: Linger>(arc: Arc<T>) {
+    if arc.may_linger() {
+        T::with_shelf(|shelf| shelf.put(arc));
+    }
+}
+
 /// An `Arc` that is cheap to clone and drop on many threads at once.
 pub struct Lease<T: Linger>(ManuallyDrop<Option<Arc<T>>>);
 
@@ -130,7 +142,12 @@ impl<T: Linger> Lease<T> {
 
     #[inline]
     fn arc(&self) -> &Arc<T> {
-        self.0.as_ref().expect("only `drop` empties a lease")
+        // It can't unwind, which spares every caller a path that would keep its values in memory.
+        #[cold]
+        extern "C" fn emptied() -> ! {
+            unreachable!("only `drop` empties a lease")
+        }
+        self.0.as_ref().unwrap_or_else(|| emptied())
     }
 }
 
@@ -145,16 +162,15 @@ impl<T: Linger> Deref for Lease<T> {
 impl<T: Linger> Clone for Lease<T> {
     #[inline(always)]
     fn clone(&self) -> Self {
-        let arc = self.arc();
-        Self(ManuallyDrop::new(Some(T::with_shelf(|shelf| shelf.take(arc)).unwrap_or_else(|| arc.clone()))))
+        Self(ManuallyDrop::new(Some(borrow(self.arc()))))
     }
 }
 
 impl<T: Linger> Drop for Lease<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(arc) = self.0.take().filter(|arc| arc.may_linger()) {
-            T::with_shelf(|shelf| shelf.put(arc));
+        if let Some(arc) = self.0.take() {
+            give_back(arc);
         }
     }
 }
@@ -168,6 +184,71 @@ impl<T: Linger + Default> Default for Lease<T> {
 impl<T: Linger + fmt::Debug> fmt::Debug for Lease<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.arc().fmt(f)
+    }
+}
+
+/// A [`Lease`] that most holders do not have. It is one word, and costs an inline test while empty.
+pub struct MaybeLease<T: Linger>(ManuallyDrop<Option<Arc<T>>>);
+
+impl<T: Linger> MaybeLease<T> {
+    /// Empty.
+    pub const NONE: Self = Self(ManuallyDrop::new(None));
+
+    /// The value, if there is one.
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        self.0.as_deref()
+    }
+
+    /// The same as [`Lease::edit`], starting from the default if it is empty.
+    pub fn edit(&mut self, change: impl FnOnce(&mut T))
+    where
+        T: Clone + Default,
+    {
+        change(Arc::make_mut(self.0.get_or_insert_default()));
+    }
+}
+
+impl<T: Linger> From<Option<Lease<T>>> for MaybeLease<T> {
+    #[inline(always)]
+    fn from(lease: Option<Lease<T>>) -> Self {
+        Self(ManuallyDrop::new(lease.and_then(|mut lease| lease.0.take())))
+    }
+}
+
+impl<T: Linger> Default for MaybeLease<T> {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+impl<T: Linger> Clone for MaybeLease<T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        #[inline(never)]
+        fn clone<T: Linger>(arc: &Arc<T>) -> Arc<T> {
+            borrow(arc)
+        }
+        Self(ManuallyDrop::new(self.0.as_ref().map(clone)))
+    }
+}
+
+impl<T: Linger> Drop for MaybeLease<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn discard<T: Linger>(arc: Arc<T>) {
+            give_back(arc);
+        }
+        if self.0.is_some() {
+            self.0.take().into_iter().for_each(discard);
+        }
+    }
+}
+
+impl<T: Linger + fmt::Debug> fmt::Debug for MaybeLease<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
     }
 }
 

@@ -50,7 +50,7 @@ pub mod kit {
     pub use crate::dice::Dice;
     pub use crate::event::{Audience, Events};
     pub use crate::itinerary::{Alternative, Itinerary};
-    pub use crate::lease::{Lease, Linger, Shelf, Tunable};
+    pub use crate::lease::{Lease, Linger, MaybeLease, Shelf, Tunable};
     pub use crate::limit::Deadline;
     pub use crate::moment::{AtomicMoment, Moment, Span};
     pub use crate::operation::{Operation, Operations, once};

@@ -27,6 +27,12 @@ impl Span {
         if nanos < Self::FOREVER.0 as u128 { Self(nanos as i64) } else { Self::FOREVER }
     }
 
+    /// A number of nanoseconds, clamped.
+    #[inline]
+    pub const fn from_nanos(nanos: u64) -> Self {
+        if nanos < Self::FOREVER.0 as u64 { Self(nanos as i64) } else { Self::FOREVER }
+    }
+
     /// A number of milliseconds.
     pub const fn millis(millis: u64) -> Self {
         Self::new(Duration::from_millis(millis))

@@ -187,6 +187,11 @@ impl<Req, Res, C: Classifier<Res>, K: Keys<Req>> Classify<Req, Res> for Plain<C,
     }
 
     #[inline]
+    fn is_plain_success((): (), _: &Res) -> bool {
+        true
+    }
+
+    #[inline]
     fn verdict((): (), _: &Res) -> Verdict {
         Verdict::SUCCESS
     }

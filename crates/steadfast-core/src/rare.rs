@@ -30,7 +30,7 @@ impl<T> From<Option<T>> for Rare<T> {
 }
 
 impl<T: Clone> Clone for Rare<T> {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Self {
         #[cold]
         fn clone<T: Clone>(value: &T) -> T {

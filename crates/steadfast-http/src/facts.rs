@@ -1,6 +1,6 @@
 //! What is remembered of an HTTP request, and how it colours the result.
 
-use http::Response;
+use http::{Response, StatusCode};
 use steadfast_core::protocol::{BodyLimits, Facts, LimitBody, Verdict};
 use steadfast_core::{BoxError, Code, Error, ErrorKind};
 
@@ -14,6 +14,8 @@ pub(crate) type Reading = (ErrorKind, Verdict);
 
 /// What is remembered of an HTTP request in order to read its result.
 #[derive(Clone, Copy, Debug)]
+// A whole word, or each move of a future shuffles its bytes.
+#[repr(align(8))]
 pub struct HttpFacts {
     pub(crate) grpc: bool,
     /// It has an idempotency key.
@@ -32,10 +34,15 @@ impl HttpFacts {
         Self { grpc: false, keyed: false, bodyless: true, opaque: false, inbound: false };
 
     #[inline(always)]
+    pub(crate) fn is_plain_success(self, status: StatusCode) -> bool {
+        !self.grpc && status.as_u16() < 400
+    }
+
+    #[inline(always)]
     pub(crate) fn verdict(mut self, head: Head<'_>) -> Verdict {
         // Any client can claim to speak gRPC. A server's handler says by its answer whether it does.
         self.grpc = self.grpc && (!self.inbound || grpc::is_grpc(head.headers));
-        if !self.grpc && head.status.as_u16() < 400 {
+        if self.is_plain_success(head.status) {
             let mut verdict = Verdict::SUCCESS;
             verdict.code = Some(Code::Http(head.status.as_u16()));
             return verdict;
@@ -87,6 +94,7 @@ impl<B> LimitBody<Response<B>> for HttpFacts {
     fn limit_body(self, mut response: Response<B>, limits: impl FnOnce() -> BodyLimits) -> Self::Limited {
         let stamp = self.prepare(&mut response);
         let timing = crate::body::Timing::new(self, Head::of(&response), stamp, limits());
-        response.map(|body| TimedBody::new(body, timing))
+        let (head, body) = response.into_parts();
+        Response::from_parts(head, TimedBody::new(body, timing))
     }
 }

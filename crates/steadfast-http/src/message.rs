@@ -20,6 +20,12 @@ use crate::replay::ReplayBody;
 /// Where a request goes, kept without copying where the request's types allow.
 #[derive(Debug)]
 pub enum Target {
+    /// Copying a few bytes costs less than sharing them.
+    Short {
+        secure: bool,
+        len: u8,
+        authority: [u8; Self::SHORT],
+    },
     Url(Scheme, Authority),
     #[cfg(feature = "axum")]
     Route(axum::extract::MatchedPath),
@@ -28,6 +34,19 @@ pub enum Target {
 }
 
 impl Target {
+    const SHORT: usize = 45;
+
+    /// The target of an HTTP or HTTPS URL, unless its authority is long.
+    #[inline(always)]
+    pub(crate) fn short(scheme: &str, text: &str) -> Option<Self> {
+        let (secure, mut authority) = (scheme == "https", [0; Self::SHORT]);
+        authority
+            .get_mut(..text.len())
+            .filter(|_| secure || scheme == "http")?
+            .copy_from_slice(text.as_bytes());
+        Some(Self::Short { secure, len: text.len() as u8, authority })
+    }
+
     /// axum's matched route, or else the wrapped service.
     pub(crate) fn of_route(_extensions: Option<&Extensions>) -> Self {
         #[cfg(feature = "axum")]
@@ -41,6 +60,10 @@ impl Target {
 impl Locate for Target {
     fn origin(&self) -> Origin<'_> {
         match self {
+            Self::Short { secure, len, authority } => {
+                let authority = str::from_utf8(&authority[..usize::from(*len)]).unwrap_or_default();
+                Origin::url(if *secure { "https" } else { "http" }, authority)
+            }
             Self::Url(scheme, authority) => Origin::url(scheme.as_str(), authority.as_str()),
             #[cfg(feature = "axum")]
             Self::Route(route) => Origin::named(route.as_str()),
@@ -95,8 +118,9 @@ pub trait HttpRequest {
     #[doc(hidden)]
     fn is_bodyless(&self) -> bool;
     #[doc(hidden)]
+    #[inline(always)]
     fn own_timeout(&self) -> Option<Duration> {
-        self.extensions()?.get::<RequestTimeout>().map(|timeout| timeout.0)
+        self.extensions().filter(|marks| !marks.is_empty())?.get::<RequestTimeout>().map(|timeout| timeout.0)
     }
 }
 
@@ -144,9 +168,10 @@ impl<B: Body> HttpRequest for Request<B> {
     #[inline]
     fn target(&self) -> Target {
         match self.uri().authority() {
-            Some(authority) => {
-                Target::Url(self.uri().scheme().cloned().unwrap_or(Scheme::HTTP), authority.clone())
-            }
+            Some(authority) => Target::short(self.uri().scheme_str().unwrap_or("http"), authority.as_str())
+                .unwrap_or_else(|| {
+                    Target::Url(self.uri().scheme().cloned().unwrap_or(Scheme::HTTP), authority.clone())
+                }),
             None => Target::of_route(Some(self.extensions())),
         }
     }
@@ -238,6 +263,8 @@ pub trait HttpResponse {
     #[doc(hidden)]
     type Held: Held;
     #[doc(hidden)]
+    fn head(&self) -> Head<'_>;
+    #[doc(hidden)]
     fn hold(self, facts: HttpFacts) -> Self::Held;
 }
 
@@ -257,9 +284,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> HttpResponse for Re
     type Held = Response<ResponseBody<B>>;
 
     #[inline(always)]
+    fn head(&self) -> Head<'_> {
+        Head::of(self)
+    }
+
+    #[inline(always)]
     fn hold(mut self, facts: HttpFacts) -> Self::Held {
         let stamp = facts.prepare(&mut self);
-        self.map(|body| ResponseBody::new(body, stamp))
+        let (head, body) = self.into_parts();
+        Response::from_parts(head, ResponseBody::new(body, stamp))
     }
 }
 

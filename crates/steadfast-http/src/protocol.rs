@@ -36,18 +36,23 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
 
     #[inline(always)]
     fn facts(&self, request: &Req) -> HttpFacts {
+        HttpFacts { keyed: self.has_key(request), ..self.facts_for_timing(request) }
+    }
+
+    #[inline(always)]
+    fn facts_for_timing(&self, request: &Req) -> HttpFacts {
         HttpFacts {
             grpc: request.method() == Method::POST && wire::is_grpc(request.headers()),
-            keyed: self.has_key(request),
+            keyed: false,
             bodyless: request.is_bodyless(),
             opaque: request.uri().is_none(),
-            inbound: self.inbound,
+            inbound: self.is_inbound(),
         }
     }
 
     #[inline(always)]
     fn target(&self, request: &Req) -> Target {
-        if !self.inbound {
+        if !self.is_inbound() {
             return request.target();
         }
         match wire::is_grpc(request.headers()).then(|| wire::method_name(request.path())).flatten() {
@@ -104,7 +109,7 @@ impl Http {
         &self,
         request: &impl HttpRequest,
     ) -> Option<&std::sync::Arc<crate::grpc::MethodConfig>> {
-        self.rules.as_ref()?.service_config.as_ref()?.for_path(request.path())
+        self.rules.get()?.service_config.as_ref()?.for_path(request.path())
     }
 }
 
@@ -123,17 +128,22 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
     }
 
     #[inline(always)]
+    fn is_plain_success(facts: HttpFacts, response: &Res) -> bool {
+        facts.is_plain_success(response.head().status)
+    }
+
+    #[inline(always)]
     fn verdict(facts: HttpFacts, held: &Res::Held) -> Verdict {
         facts.verdict(held.head())
     }
 
     #[inline]
     fn has_classifier(&self) -> bool {
-        self.rules.as_ref().is_some_and(|rules| rules.classifier.is_some())
+        self.rules.get().is_some_and(|rules| rules.classifier.is_some())
     }
 
     fn rule(&self, result: Result<&Res::Held, &Error>) -> Ruling {
-        let classifier = self.rules.as_ref().and_then(|rules| rules.classifier.as_ref());
+        let classifier = self.rules.get().and_then(|rules| rules.classifier.as_ref());
         classifier.map_or_else(Ruling::default, |classify| {
             classify(Attempt(result.map(|held| (held.head(), held.whole_body()))))
         })
@@ -179,7 +189,7 @@ impl<Req: ReplayRequest> Resend<Req> for Http {
     #[cfg(feature = "tonic")]
     #[inline]
     fn has_plans(&self) -> bool {
-        self.rules.as_ref().is_some_and(|rules| rules.service_config.is_some())
+        self.rules.get().is_some_and(|rules| rules.service_config.is_some())
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderName, Response};
-use steadfast_core::kit::{Lease, Linger, Rare};
+use steadfast_core::kit::{Linger, MaybeLease};
 use steadfast_core::protocol::Route;
 use steadfast_core::{IntoOutcome, Outcome, Ruling, Selector, Tag};
 use tower_http::classify::{ClassifiedResponse, ClassifyResponse};
@@ -21,8 +21,7 @@ static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 #[derive(Clone, Default)]
 pub struct Http {
     /// `None` until something is set, which makes the default free to clone.
-    pub(crate) rules: Rare<Lease<Rules>>,
-    pub(crate) inbound: bool,
+    pub(crate) rules: MaybeLease<Rules>,
 }
 
 type Classifier = dyn Fn(Attempt<'_>) -> Ruling + Send + Sync;
@@ -30,6 +29,7 @@ type Tagger = dyn Fn(RequestHead<'_>) -> Option<Tag> + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
+    inbound: bool,
     marks: Vec<(Selector, bool)>,
     key_header: Option<HeaderName>,
     pub(crate) classifier: Option<Arc<Classifier>>,
@@ -53,11 +53,16 @@ impl Http {
     /// client claims the host to be, and any request's `grpc-timeout` is its deadline.
     #[must_use]
     pub fn inbound(self) -> Self {
-        Self { inbound: true, ..self }
+        self.with(|rules| rules.inbound = true)
+    }
+
+    #[inline]
+    pub(crate) fn is_inbound(&self) -> bool {
+        self.rules.get().is_some_and(|rules| rules.inbound)
     }
 
     fn with(mut self, change: impl FnOnce(&mut Rules)) -> Self {
-        self.rules.get_or_insert_default().edit(change);
+        self.rules.edit(change);
         self
     }
 
@@ -136,13 +141,12 @@ impl Http {
 
     #[inline]
     pub(crate) fn key_name(&self) -> &HeaderName {
-        self.rules.as_ref().and_then(|rules| rules.key_header.as_ref()).unwrap_or(&IDEMPOTENCY_KEY)
+        self.rules.get().and_then(|rules| rules.key_header.as_ref()).unwrap_or(&IDEMPOTENCY_KEY)
     }
 
     /// What the route's marks say about repeating. One that forbids wins.
-    #[inline]
     pub(crate) fn mark(&self, request: &impl HttpRequest, _grpc: bool) -> Option<bool> {
-        let rules = self.rules.as_ref()?;
+        let rules = self.rules.get()?;
         let route =
             Route { origin: request.origin(), method: request.method().as_str(), path: request.path() };
         let mark = rules.marks.iter().filter(|(when, _)| when.matches(&route)).map(|(_, safe)| *safe).min();
@@ -154,7 +158,7 @@ impl Http {
 
 impl fmt::Debug for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Http").field("inbound", &self.inbound).finish_non_exhaustive()
+        f.debug_struct("Http").field("inbound", &self.is_inbound()).finish_non_exhaustive()
     }
 }
 

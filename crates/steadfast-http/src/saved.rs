@@ -60,14 +60,15 @@ pub struct SavedRequest<Req: ReplayRequest> {
 impl<Req: ReplayRequest> SavedRequest<Req> {
     #[inline(always)]
     pub(crate) fn new(http: &Http, request: &mut Req, facts: &mut HttpFacts, options: &SaveOptions) -> Self {
-        let repeat = repeat(http, request, facts, options);
+        let marked =
+            http.rules.get().is_some() || request.extensions().is_some_and(|marks| !marks.is_empty());
+        let (mark, tag) = if marked { read_marks(http, request, facts.grpc) } else { (None, None) };
+        let repeat = repeat(http, request, facts, options, mark);
         #[cfg(feature = "tonic")]
         let config = facts.grpc.then(|| http.method_config(request).cloned()).flatten();
         let may_resend = options.may_resend;
         #[cfg(feature = "tonic")]
         let may_resend = may_resend || config.as_ref().is_some_and(|config| config.plan.is_some());
-        let marked = http.rules.is_some() || request.extensions().is_some_and(|marks| !marks.is_empty());
-        let tag = if marked { own_tag(http, request).into() } else { Rare::NONE };
         let head =
             request.flatten().map_or_else(|| Head::Whole(Box::new(request.copy_with(None))), Head::Flat);
         let body = match request.body_mut() {
@@ -81,7 +82,7 @@ impl<Req: ReplayRequest> SavedRequest<Req> {
         Self {
             head,
             body,
-            tag,
+            tag: tag.into(),
             #[cfg(feature = "tonic")]
             config,
             repeat,
@@ -90,10 +91,19 @@ impl<Req: ReplayRequest> SavedRequest<Req> {
     }
 }
 
+/// Of two marks, one that forbids repeating wins.
+#[inline(always)]
+fn stricter(one: Option<bool>, other: Option<bool>) -> Option<bool> {
+    if other == Some(false) { other } else { one.or(other) }
+}
+
+/// What the request's extensions and the rules say of repeating it, and the tag that they give it.
 #[inline(never)]
-fn own_tag(http: &Http, request: &impl HttpRequest) -> Option<Box<Tag>> {
-    let marked = request.extensions().and_then(Extensions::get::<Tag>).cloned();
-    marked.or_else(|| http.rules.as_ref()?.tagger.as_ref()?(RequestHead(request))).map(Box::new)
+fn read_marks(http: &Http, request: &impl HttpRequest, grpc: bool) -> (Option<bool>, Option<Box<Tag>>) {
+    let own = request.extensions().and_then(Extensions::get::<Repeatable>).map(|mark| mark.0);
+    let tag = request.extensions().and_then(Extensions::get::<Tag>).cloned();
+    let tag = tag.or_else(|| http.rules.get()?.tagger.as_ref()?(RequestHead(request)));
+    (stricter(own, http.mark(request, grpc)), tag.map(Box::new))
 }
 
 /// Whether the request may be repeated. This may give it a key, so that it can be.
@@ -103,9 +113,9 @@ fn repeat<Req: ReplayRequest>(
     request: &mut Req,
     facts: &mut HttpFacts,
     options: &SaveOptions,
+    mark: Option<bool>,
 ) -> Repeat {
-    let own = request.extensions().and_then(Extensions::get::<Repeatable>).map(|mark| mark.0);
-    match [own, options.repeatable, http.mark(request, facts.grpc)].into_iter().flatten().min() {
+    match stricter(mark, options.repeatable) {
         Some(false) => Repeat::Forbidden,
         Some(true) => Repeat::Safe,
         None if request.method().is_idempotent() => Repeat::Safe,

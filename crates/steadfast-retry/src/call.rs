@@ -1,6 +1,6 @@
 //! What one call keeps from its start, and its dealings with the layer's shared state.
 
-use steadfast_core::kit::{Itinerary, Key, Lease, Moment, Rare, ambient};
+use steadfast_core::kit::{Itinerary, Key, Lease, MaybeLease, Moment, ambient};
 use steadfast_core::protocol::{Locate, Plan, Repeat, Resend, Saved, Verdict};
 use steadfast_core::{ErrorKind, EventKind, Origin, Scope, Tag};
 use tower::Service;
@@ -11,7 +11,7 @@ use crate::shared::{RetrySettings, Shared};
 /// A call's hold on its layer. It counts as in flight until this is left or dropped.
 pub(crate) struct Standing {
     pub(crate) shared: Lease<Shared>,
-    picked: Rare<Lease<RetrySettings>>,
+    picked: MaybeLease<RetrySettings>,
     service: u32,
     flight: Flight,
 }
@@ -29,7 +29,7 @@ impl Standing {
 
     #[inline]
     pub(crate) fn settings(&self) -> &RetrySettings {
-        self.picked.as_deref().unwrap_or(&self.shared.settings)
+        self.picked.get().unwrap_or(&self.shared.settings)
     }
 
     #[inline(always)]
@@ -144,14 +144,22 @@ impl<S: Service<Req> + Clone, P: Resend<Req>, Req> Call<S, P, Req> {
         ambient::hint_repeatable(repeatable);
     }
 
-    /// A server that answers earns its origin some retries and hedges.
+    /// Whether a success needs no record: no budget lacks tokens, nobody listens and nobody counts.
     #[inline(always)]
+    pub(crate) fn is_unnoticed(&self) -> bool {
+        !self.could_earn() && !self.shared().events.is_heard() && !self.standing.flight.is_counted()
+    }
+
+    #[inline(always)]
+    fn could_earn(&self) -> bool {
+        let Shared { state, custom_budget, .. } = self.shared();
+        !state.retries.0.is_empty() || !state.hedges.0.is_empty() || custom_budget.is_some()
+    }
+
+    /// A server that answers earns its origin some retries and hedges.
+    #[inline]
     pub(crate) fn earn(&self) {
-        let shared = self.shared();
-        if !shared.state.retries.0.is_empty()
-            || !shared.state.hedges.0.is_empty()
-            || shared.custom_budget.is_some()
-        {
+        if self.could_earn() {
             self.deposit();
         }
     }

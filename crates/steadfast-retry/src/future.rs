@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Deadline, Rare, ambient};
+use steadfast_core::kit::{Alarm, Deadline, Rare, ambient, aside};
 use steadfast_core::protocol::{Classify, Delivery, Facts, Resend, Saved};
 use steadfast_core::{BoxError, Error, EventKind, Phase};
 use tower::Service;
@@ -62,30 +62,34 @@ where
         let this = self.as_mut().project();
         let (call, unusual) = (this.call, this.course.is_some() || this.deadline.is_some());
         let Some(first) = this.first.as_pin_mut().filter(|_| !unusual) else {
-            return self.poll_course(None, cx);
+            return aside(|| self.poll_course(None, cx));
         };
         call.hint_attempt_limit();
-        let result = match first.poll(cx) {
-            Poll::Ready(Ok(response)) => {
-                let held = P::hold(call.facts, response);
-                let verdict = P::verdict(call.facts, &held);
-                let unwatched = !call.protocol.has_classifier() && call.saved.throttle().is_none();
-                if verdict.delivery == Delivery::Succeeded && unwatched && call.settings().buffer_limit == 0 {
-                    call.earn();
-                    call.emit_attempt(1, &verdict, None);
-                    call.standing.leave();
-                    return Poll::Ready(Ok(P::release(held)));
-                }
-                Ok(held)
+        let facts = call.facts;
+        match first.poll(cx) {
+            Poll::Ready(Ok(response))
+                if P::is_plain_success(facts, &response)
+                    && takes_success_as_is(call)
+                    && call.is_unnoticed() =>
+            {
+                Poll::Ready(Ok(P::release(P::hold(facts, response))))
             }
-            Poll::Ready(Err(error)) => Err(call.facts.error(error)),
+            Poll::Ready(result) => aside(|| self.land(result, cx)),
             Poll::Pending => {
                 let deadline = ready!(ambient::poll_expired(this.alarm, cx));
-                return Poll::Ready(self.end(Err(deadline)));
+                aside(move || Poll::Ready(self.end(Err(deadline))))
             }
-        };
-        self.poll_course(Some(result), cx)
+        }
     }
+}
+
+#[inline(always)]
+fn takes_success_as_is<S, P, Req>(call: &Call<S, P, Req>) -> bool
+where
+    S: Service<Req> + Clone,
+    P: Resend<Req> + Classify<Req, S::Response>,
+{
+    !call.protocol.has_classifier() && call.saved.throttle().is_none() && call.settings().buffer_limit == 0
 }
 
 impl<S, P, Req> RetryFuture<S, P, Req>
@@ -93,6 +97,30 @@ where
     S: Service<Req, Error: Into<BoxError>> + Clone,
     P: Resend<Req> + Classify<Req, S::Response>,
 {
+    /// Takes the result of the first attempt.
+    fn land(
+        mut self: Pin<&mut Self>,
+        result: Result<S::Response, S::Error>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<P::Output, Error>> {
+        let call = self.as_mut().project().call;
+        let held = match result {
+            Ok(response) => P::hold(call.facts, response),
+            Err(error) => {
+                let error = call.facts.error(error);
+                return self.poll_course(Some(Err(error)), cx);
+            }
+        };
+        let verdict = P::verdict(call.facts, &held);
+        if verdict.delivery != Delivery::Succeeded || !takes_success_as_is(call) {
+            return self.poll_course(Some(Ok(held)), cx);
+        }
+        call.earn();
+        call.emit_attempt(1, &verdict, None);
+        call.standing.leave();
+        Poll::Ready(Ok(P::release(held)))
+    }
+
     /// `landed`: the result of the first attempt, if it has only just come.
     #[inline(never)]
     fn poll_course(

@@ -258,7 +258,14 @@ impl<P> RetryLayer<P> {
     /// Wraps `inner` as service number 0, whose state is the same however often this is called.
     #[doc(hidden)]
     pub fn around<Q, S>(&self, protocol: Q, inner: S) -> Retry<S, Q> {
-        Retry { inner, shared: self.shared.clone(), protocol, id: 0, waited: false }
+        Retry {
+            inner,
+            shared: self.shared.clone(),
+            protocol,
+            id: 0,
+            waited: false,
+            simple: self.shared.is_simple(),
+        }
     }
 
     steadfast_core::execute_methods!();

@@ -1,6 +1,6 @@
 //! The service, which sends each call's first attempt.
 
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::task::{Context, Poll};
 
 use steadfast_core::kit::{Itinerary, Lease, Moment, Span, ambient, aside};
@@ -23,13 +23,15 @@ pub struct Retry<S, P = Http> {
     pub(crate) id: u32,
     /// The inner service made us wait, so it may still have a place in some queue.
     pub(crate) waited: bool,
+    /// What [`Shared::is_simple`] says.
+    pub(crate) simple: bool,
 }
 
 impl<S: Clone, P: Clone> Clone for Retry<S, P> {
     #[inline]
     fn clone(&self) -> Self {
         let (shared, protocol) = (self.shared.clone(), self.protocol.clone());
-        Self { inner: self.inner.clone(), shared, protocol, id: self.id, waited: false }
+        Self { inner: self.inner.clone(), shared, protocol, id: self.id, waited: false, simple: self.simple }
     }
 }
 
@@ -47,11 +49,6 @@ impl<S, P> Retry<S, P> {
     /// The service inside.
     pub fn into_inner(self) -> S {
         self.inner
-    }
-
-    #[doc(hidden)]
-    pub fn get_protocol(&self) -> &P {
-        &self.protocol
     }
 }
 
@@ -78,9 +75,7 @@ where
         let (shared, protocol) = (&*self.shared, &self.protocol);
         let mut facts = protocol.facts(&request);
         let usual = !self.waited
-            && shared.live.is_none()
-            && shared.settings.hedging.is_none()
-            && shared.settings.policy.max_retries > 0
+            && self.simple
             && !Itinerary::is_shown()
             && ambient::current().at == Moment::NEVER
             && !protocol.has_plans()
@@ -92,15 +87,15 @@ where
         };
         let saved = protocol.save(&mut request, &mut facts, &shared.settings.save);
         let begun = Itinerary::begin();
-        let first = self.inner.call(request);
-        let (trip, service, protocol) = (begun.end(), self.inner.clone(), protocol.clone());
-        let standing = Standing::new(self.shared.clone(), None, self.id, entered);
-        RetryFuture::new(
-            Some(first),
-            Call { service, protocol, facts, saved, standing, trip, planned: false },
-            None,
-            None,
-        )
+        // A value that a panic would have to drop is kept in memory, and copied again by each layer. So
+        // these leak if a `clone` panics.
+        let first = ManuallyDrop::new(self.inner.call(request));
+        let (trip, shared) = (begun.end(), ManuallyDrop::new(self.shared.clone()));
+        let protocol = ManuallyDrop::new(protocol.clone());
+        let (service, protocol) = (self.inner.clone(), ManuallyDrop::into_inner(protocol));
+        let standing = Standing::new(ManuallyDrop::into_inner(shared), None, self.id, entered);
+        let call = Call { service, protocol, facts, saved, standing, trip, planned: false };
+        RetryFuture::new(Some(ManuallyDrop::into_inner(first)), call, None, None)
     }
 }
 

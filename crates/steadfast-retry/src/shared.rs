@@ -114,6 +114,11 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    /// Whether every call has the same settings, and starts as one attempt that may be retried.
+    pub(crate) fn is_simple(&self) -> bool {
+        self.live.is_none() && self.settings.hedging.is_none() && self.settings.policy.max_retries > 0
+    }
+
     /// The delay before retry number `retry`, from 0.
     pub(crate) fn backoff(&self, settings: &RetrySettings, retry: u32) -> Span {
         let nominal = settings.policy.delay_for(retry);

@@ -1,5 +1,7 @@
 //! One call's limits.
 
+use std::mem;
+
 use steadfast_core::kit::{Deadline, Events, Moment, Rare, Span, ambient};
 use steadfast_core::protocol::{BodyLimits, Progress};
 use steadfast_core::{Error, EventKind, Limit};
@@ -17,31 +19,84 @@ pub(crate) struct Extras {
     pub(crate) unsent: Option<Error>,
 }
 
+/// The limits of a call that brings none of its own. Every call copies them, so they are packed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) own: Deadline,
+    /// The limit on a gap in the body, above four bits of flags.
+    manner: u64,
+}
+
+impl Limits {
+    const IDLE_IS_EXPLICIT: u64 = 8;
+    const GENTLE: u64 = 4;
+    // What the layer is for, which `own` no longer tells once a request has replaced it.
+    const ROLE: u64 = 3;
+    const CALL: u64 = 1;
+    const ATTEMPT: u64 = 2;
+    const HANDLER: u64 = 3;
+
+    pub(crate) fn of(settings: &TimeoutSettings) -> Self {
+        let role = match settings.name {
+            Limit::Call => Self::CALL,
+            Limit::Attempt => Self::ATTEMPT,
+            Limit::Handler => Self::HANDLER,
+            _ => 0,
+        };
+        let flag = |on, flag| if on { flag } else { 0 };
+        let flags = role
+            | flag(settings.gentle, Self::GENTLE)
+            | flag(settings.idle.is_some(), Self::IDLE_IS_EXPLICIT);
+        let idle = settings.idle.unwrap_or(settings.limit);
+        Self { own: Deadline::new(settings.limit, settings.name), manner: (idle.nanos() as u64) << 4 | flags }
+    }
+
+    /// Word by word, which keeps it in registers.
+    #[inline(always)]
+    pub(crate) fn copy(&self) -> Self {
+        let (own, manner) = (self.own, self.manner);
+        Self { own, manner }
+    }
+
+    #[inline(always)]
+    fn has(&self, flag: u64) -> bool {
+        self.manner & flag != 0
+    }
+
+    #[inline(always)]
+    fn is_for(&self, role: u64) -> bool {
+        self.manner & Self::ROLE == role
+    }
+
+    #[inline(always)]
+    fn idle(&self) -> Span {
+        Span::from_nanos(self.manner >> 4)
+    }
+
+    /// A handler's time runs from its call, since it may do much before it first waits.
+    #[inline(always)]
+    pub(crate) fn starts_at_call(&self) -> bool {
+        self.is_for(Self::HANDLER)
+    }
+
+    /// Puts the request's limit in place of the layer's.
+    pub(crate) fn replace(&mut self, own: Deadline) {
+        let idle = if self.has(Self::IDLE_IS_EXPLICIT) { self.idle() } else { own.span() };
+        self.own = own;
+        self.manner = (idle.nanos() as u64) << 4 | self.manner & (Self::IDLE_IS_EXPLICIT | Self::ROLE);
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Clock {
-    pub(crate) own: Deadline,
-    idle: Span,
-    events: Rare<Events>,
+    pub(crate) limits: Limits,
+    pub(crate) events: Events,
     pub(crate) extras: Rare<Box<Extras>>,
-    idle_is_explicit: bool,
-    /// The layer's, which `own` no longer tells once a request has replaced it.
-    name: Limit,
-    gentle: bool,
 }
 
 impl Clock {
-    /// The limits of a call that brings none of its own.
-    #[inline(always)]
-    pub(crate) fn new(settings: &TimeoutSettings, events: &Events) -> Self {
-        Self {
-            own: Deadline::new(settings.limit, settings.name),
-            idle: settings.idle.unwrap_or(settings.limit),
-            events: events.has_listeners().then(|| events.clone()).into(),
-            extras: Rare::NONE,
-            idle_is_explicit: settings.idle.is_some(),
-            name: settings.name,
-            gentle: settings.gentle,
-        }
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self { limits, events: Events::default(), extras: Rare::NONE }
     }
 
     pub(crate) fn extras(&mut self) -> &mut Extras {
@@ -50,28 +105,21 @@ impl Clock {
     }
 
     /// Adds what [`new`](Self::new) leaves out.
-    pub(crate) fn complete(&mut self, settings: &TimeoutSettings, progress: Option<Progress>) {
-        if progress.is_some() || settings.body != Span::FOREVER {
+    pub(crate) fn complete(&mut self, body: Span, progress: Option<Progress>) {
+        if progress.is_some() || body != Span::FOREVER {
             let extras = self.extras();
-            (extras.progress, extras.body) = (progress, settings.body);
+            (extras.progress, extras.body) = (progress, body);
         }
-        // A handler's time runs from its call, since it may do much before it first waits.
-        if self.name == Limit::Handler {
-            self.own = self.own.started(Moment::now());
+        if self.limits.starts_at_call() {
+            self.limits.own = self.limits.own.started(Moment::now());
         }
     }
 
-    /// Puts the request's limit in place of the layer's.
-    pub(crate) fn replace(&mut self, own: Deadline, settings: &TimeoutSettings) {
-        (self.own, self.idle) = (own, settings.idle.unwrap_or(own.span()));
-        self.gentle = false;
-    }
-
-    pub(crate) fn add_whole_call(&mut self, whole_call: Deadline, settings: &TimeoutSettings) {
-        if self.gentle {
-            self.replace(whole_call, settings);
+    pub(crate) fn add_whole_call(&mut self, whole_call: Deadline) {
+        if self.limits.has(Limits::GENTLE) {
+            self.limits.replace(whole_call);
         }
-        self.own = whole_call.earlier(self.own);
+        self.limits.own = whole_call.earlier(self.limits.own);
         self.extras().whole_call = whole_call;
     }
 
@@ -80,40 +128,44 @@ impl Clock {
     #[inline(always)]
     pub(crate) fn announced(&self) -> Moment {
         let whole_call = self.extras.as_ref().map_or(Moment::NEVER, |extras| extras.whole_call.at);
-        if self.name == Limit::Handler { self.own.at } else { whole_call }
+        if self.limits.is_for(Limits::HANDLER) { self.limits.own.at } else { whole_call }
     }
 
     /// Lets a gentle limit give way.
     #[inline(always)]
     pub(crate) fn relax(&mut self) {
-        if self.name == Limit::Call {
+        let limits = &mut self.limits;
+        if limits.is_for(Limits::CALL) {
             let progress = self.extras.as_ref().and_then(|extras| extras.progress.as_ref());
             ambient::hint_progress(progress.map_or(Moment::PAST, Progress::last));
         }
-        if self.gentle {
+        if limits.has(Limits::GENTLE) {
             let (progress, repeatable) = ambient::hints();
-            self.own.extend_from(progress);
-            if self.name == Limit::Attempt && !repeatable {
-                self.own = Deadline::NONE;
+            limits.own.extend_from(progress);
+            if limits.is_for(Limits::ATTEMPT) && !repeatable {
+                limits.own = Deadline::NONE;
             }
         }
     }
 
     #[inline(always)]
     pub(crate) fn body_limits(&mut self) -> BodyLimits {
+        let limits = self.limits;
         let (end, progress) = match self.extras.as_deref_mut() {
             None => (Deadline::NONE, None),
-            Some(extras) => (extras.body_end(), extras.progress.take().filter(|_| self.gentle)),
+            Some(extras) => {
+                (extras.body_end(), extras.progress.take().filter(|_| limits.has(Limits::GENTLE)))
+            }
         };
-        let events = self.events.take().unwrap_or_default();
-        BodyLimits { idle: self.idle, idle_is_explicit: self.idle_is_explicit, end, progress, events }
+        let (idle, idle_is_explicit) = (limits.idle(), limits.has(Limits::IDLE_IS_EXPLICIT));
+        BodyLimits { idle, idle_is_explicit, end, progress, events: mem::take(&mut self.events) }
     }
 
     /// Tells listeners if it was this layer's limit that fired.
     #[cold]
     pub(crate) fn fail(&self, mut error: Error) -> Error {
-        if let Some(timed_out) = error.claim_timeout(&self.own) {
-            self.events.as_ref().unwrap_or(&Events::default()).emit(None, EventKind::Timeout(timed_out));
+        if let Some(timed_out) = error.claim_timeout(&self.limits.own) {
+            self.events.emit(None, EventKind::Timeout(timed_out));
         }
         error
     }

@@ -43,7 +43,7 @@ where
             return Poll::Ready(Err(clock.fail(error)));
         };
         clock.relax();
-        let frame = Frame::enter(clock.own, clock.announced(), cx);
+        let frame = Frame::enter(clock.limits.own, clock.announced(), cx);
         let error = match inner.poll(cx) {
             Poll::Ready(Ok(response)) => {
                 drop(frame);
@@ -54,7 +54,7 @@ where
                 facts.error(error)
             }
             Poll::Pending => {
-                let deadline = ready!(frame.poll_expired(&mut clock.own, this.alarm, cx));
+                let deadline = ready!(frame.poll_expired(&mut clock.limits.own, this.alarm, cx));
                 this.inner.set(None);
                 facts.present(Error::expired(deadline, Phase::Response))
             }

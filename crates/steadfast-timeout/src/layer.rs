@@ -80,17 +80,7 @@ impl<P> TimeoutLayer<P> {
 
     /// Swaps in another protocol, such as [`Plain`](crate::Plain) for requests that are not HTTP.
     pub fn protocol<Q>(self, protocol: Q) -> TimeoutLayer<Q> {
-        self.with_protocol(protocol)
-    }
-
-    #[doc(hidden)]
-    pub fn with_protocol<Q>(&self, protocol: Q) -> TimeoutLayer<Q> {
-        TimeoutLayer {
-            settings: self.settings,
-            live: self.live.clone(),
-            events: self.events.clone(),
-            protocol,
-        }
+        TimeoutLayer { settings: self.settings, live: self.live, events: self.events, protocol }
     }
 
     #[doc(hidden)]
@@ -111,7 +101,7 @@ impl<P> TimeoutLayer<P> {
 
     #[doc(hidden)]
     pub fn around<Q, S>(&self, protocol: Q, inner: S) -> Timeout<S, Q> {
-        Timeout::new(inner, self.with_protocol(protocol))
+        Timeout::new(inner, protocol, self)
     }
 
     steadfast_core::execute_methods!();
@@ -121,6 +111,6 @@ impl<S, P: Clone> Layer<S> for TimeoutLayer<P> {
     type Service = Timeout<S, P>;
 
     fn layer(&self, inner: S) -> Timeout<S, P> {
-        Timeout::new(inner, self.clone())
+        self.around(self.protocol.clone(), inner)
     }
 }

@@ -1,14 +1,17 @@
 //! The service: timing readiness, and choosing each call's deadline.
 
+use std::mem::ManuallyDrop;
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Alarm, Deadline, Moment, Rare, Span, ambient, aside};
+use steadfast_core::kit::{
+    Alarm, Deadline, Events, Lease, Linger, Live, MaybeLease, Moment, Rare, Span, ambient,
+};
 use steadfast_core::protocol::{Facts, LimitBody, Progress, Protocol, RequestLimit, Route};
 use steadfast_core::{BoxError, Error, Origin, Phase};
 use steadfast_http::Http;
 use tower::Service;
 
-use crate::clock::Clock;
+use crate::clock::{Clock, Extras, Limits};
 use crate::future::TimeoutFuture;
 use crate::layer::TimeoutLayer;
 use crate::settings::TimeoutSettings;
@@ -20,8 +23,22 @@ const LATEST_WAKE_UP: Span = Span::millis(1000);
 #[derive(Debug)]
 pub struct Timeout<S, P = Http> {
     inner: S,
-    layer: TimeoutLayer<P>,
+    protocol: P,
+    limits: Limits,
+    unusual: MaybeLease<Unusual>,
+    events: Events,
     wait: Rare<Box<Wait>>,
+}
+
+/// A layer has this if a call can't start its clock from the [`Limits`] alone.
+#[derive(Debug)]
+struct Unusual {
+    body: Span,
+    live: Option<Lease<Live<TimeoutSettings>>>,
+}
+
+impl Linger for Unusual {
+    steadfast_core::shelf!(with_shelf, Unusual);
 }
 
 /// A wait for the inner service's readiness, which the next call pays for.
@@ -35,8 +52,23 @@ struct Wait {
 }
 
 impl<S, P> Timeout<S, P> {
-    pub(crate) fn new(inner: S, layer: TimeoutLayer<P>) -> Self {
-        Self { inner, layer, wait: Rare::NONE }
+    pub(crate) fn new<Q>(inner: S, protocol: P, layer: &TimeoutLayer<Q>) -> Self {
+        let TimeoutLayer { settings, live, events, .. } = layer;
+        let unusual = (live.is_some() || settings.limit == Span::ZERO || settings.body != Span::FOREVER)
+            .then(|| Lease::new(Unusual { body: settings.body, live: live.clone() }));
+        let (limits, events) = (Limits::of(settings), events.clone());
+        Self { inner, protocol, limits, unusual: unusual.into(), events, wait: Rare::NONE }
+    }
+
+    /// The limits that `pick` finds in a config, or else the layer's, and the one on the whole body.
+    fn limits(
+        &self,
+        pick: impl FnOnce(&Live<TimeoutSettings>) -> Option<Lease<TimeoutSettings>>,
+    ) -> (Limits, Span) {
+        let Some(Unusual { body, live }) = self.unusual.get() else { return (self.limits, Span::FOREVER) };
+        live.as_deref()
+            .and_then(pick)
+            .map_or((self.limits, *body), |picked| (Limits::of(&picked), picked.body))
     }
 
     /// The service inside.
@@ -56,89 +88,94 @@ impl<S, P> Timeout<S, P> {
 
     #[cold]
     fn keep_waiting(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let wait = self.wait.get_or_insert_with(|| {
+        let wait = self.wait.take().filter(|wait| !wait.is_forsaken()).unwrap_or_else(|| {
             let anywhere = Route { origin: Origin::SERVICE, method: "", path: "" };
-            let live = self.layer.live.as_ref().and_then(|live| live.pick(&anywhere));
-            let (settings, began) = (live.as_deref().unwrap_or(&self.layer.settings), Moment::now());
-            let own = Deadline::new(settings.limit, settings.name).started(began);
-            Box::new(Wait { own, alarm: Alarm::default(), ended: None, began })
+            let (began, (limits, _)) = (Moment::now(), self.limits(|live| live.pick(&anywhere)));
+            Box::new(Wait { own: limits.own.started(began), alarm: Alarm::default(), ended: None, began })
         });
+        let wait = self.wait.insert(wait);
         let poll = ambient::within(&mut wait.own, Moment::NEVER, &mut wait.alarm, cx, |_| Poll::Pending);
         poll.map(|expired| wait.ended = Some(expired))
     }
 
-    /// Sends `request`, with `progress` of its upload to restart a gentle limit. If there is no time
-    /// to, `release` may give back what the inner service has reserved.
+    /// Sends `request`. `watch` may follow its upload, to restart a gentle limit. If there is no time
+    /// to send it, `release` may give back what the inner service has reserved.
     #[doc(hidden)]
     #[inline(always)]
     pub fn call_watched<Req>(
         &mut self,
         mut request: Req,
-        progress: Option<Progress>,
+        watch: impl FnOnce(&P, &mut Req) -> Option<Progress>,
         release: impl FnOnce(&mut S),
     ) -> TimeoutFuture<S::Future, P::Facts>
     where
         S: Service<Req>,
         P: Protocol<Req>,
     {
-        let TimeoutLayer { settings, live, events, protocol } = &self.layer;
-        let facts = protocol.facts(&request);
-        let usual = live.is_none()
+        let protocol = &self.protocol;
+        let progress = watch(protocol, &mut request);
+        let facts = protocol.facts_for_timing(&request);
+        let usual = self.unusual.get().is_none()
+            && !self.limits.starts_at_call()
             && self.wait.is_none()
             && progress.is_none()
-            && settings.is_simple()
             && ambient::current().at == Moment::NEVER
             && protocol.limit_override(&request).is_none()
             && protocol.time_limit(&request, facts).is_none();
+        let (mut limits, mut extras) = (self.limits.copy(), None);
         if !usual {
-            return aside(move || {
-                let (clock, in_time) = self.prepare(&mut request, facts, progress);
-                let inner = in_time.then(|| self.inner.call(request));
-                if !in_time {
-                    release(&mut self.inner);
-                }
-                TimeoutFuture { inner, clock, alarm: Alarm::default(), facts }
-            });
+            let prepared = self.prepare(&mut request, facts, progress);
+            (limits, extras) = (prepared.0.copy(), prepared.1);
         }
-        let inner = Some(self.inner.call(request));
-        TimeoutFuture { inner, clock: Clock::new(settings, events), alarm: Alarm::default(), facts }
+        let extras = Rare::from(extras);
+        let inner = if extras.as_ref().is_some_and(|extras| extras.unsent.is_some()) {
+            release(&mut self.inner);
+            drop(request);
+            None
+        } else {
+            Some(self.inner.call(request))
+        };
+        let inner = ManuallyDrop::new(inner);
+        let clock = Clock { limits, events: self.events.clone(), extras };
+        TimeoutFuture { inner: ManuallyDrop::into_inner(inner), clock, alarm: Alarm::default(), facts }
     }
 
-    /// Works out the limits of any call, and says whether there is time to send it.
+    /// Works out the limits of any call, and whether there is time to send it.
+    #[inline(never)]
     fn prepare<Req>(
         &mut self,
         request: &mut Req,
         facts: P::Facts,
         progress: Option<Progress>,
-    ) -> (Clock, bool)
+    ) -> (Limits, Option<Box<Extras>>)
     where
         P: Protocol<Req>,
     {
-        let TimeoutLayer { settings, live, events, protocol } = &self.layer;
-        let live = live.as_ref().and_then(|live| protocol.with_route(request, |route| live.pick(route)));
-        let settings: &TimeoutSettings = live.as_deref().unwrap_or(settings);
-        let mut clock = Clock::new(settings, events);
+        let protocol = &self.protocol;
+        let (limits, body) = self.limits(|live| protocol.with_route(request, |route| live.pick(route)));
+        let (mut clock, usual) = (Clock::new(limits), limits.own.span());
         if let Some(span) = protocol.limit_override(request) {
-            clock.replace(RequestLimit { span, by_caller: true }.deadline(settings.limit), settings);
+            clock.limits.replace(RequestLimit { span, by_caller: true }.deadline(usual));
         }
         if let Some(limit) = protocol.time_limit(request, facts) {
-            clock.add_whole_call(limit.deadline(settings.limit).started(Moment::now()), settings);
+            clock.add_whole_call(limit.deadline(usual).started(Moment::now()));
         }
-        clock.complete(settings, progress);
-        let mut too_late = self.wait.take().and_then(|wait| wait.charge(&mut clock.own));
-        if clock.own.span() == Span::ZERO {
-            clock.own = clock.own.started(Moment::now());
-            too_late = Some(clock.own);
+        clock.complete(body, progress);
+        let own = &mut clock.limits.own;
+        let mut too_late = self.wait.take().and_then(|wait| wait.charge(own));
+        if own.span() == Span::ZERO {
+            *own = own.started(Moment::now());
+            too_late = Some(*own);
         }
         if let Some(deadline) = too_late.or_else(ambient::expired) {
             clock.extras().unsent = Some(facts.present(Error::expired(deadline, Phase::Sending)));
-            return (clock, false);
+            return (clock.limits, clock.extras.take());
         }
         let announced = ambient::announced().min(clock.announced());
         if announced != Moment::NEVER {
             protocol.announce(request, facts, announced);
         }
-        (clock, true)
+        (clock.limits, clock.extras.take())
     }
 }
 
@@ -150,6 +187,14 @@ impl Wait {
         }
     }
 
+    /// Whoever was waiting would have come back when it ended, or at the limit. So they left, or a layer
+    /// above turned their call away, and what comes now is a new call.
+    fn is_forsaken(&self) -> bool {
+        let limit = self.own.span();
+        let lasted = self.ended.and_then(Result::ok).map_or(limit, |waited| waited.min(limit));
+        Moment::now() - self.began >= lasted + LATEST_WAKE_UP
+    }
+
     /// Takes the wait out of a call's time. Gives the deadline that passed, if none is left.
     fn charge(self, own: &mut Deadline) -> Option<Deadline> {
         match self.ended? {
@@ -157,8 +202,7 @@ impl Wait {
                 *own = self.own;
                 Some(deadline)
             }
-            // Whoever was waiting would have been woken at the limit, so they left, and this is a new call.
-            Ok(waited) if waited >= self.own.span() + LATEST_WAKE_UP || own.at == Moment::NEVER => None,
+            Ok(_) if self.is_forsaken() || own.at == Moment::NEVER => None,
             Ok(waited) => {
                 let now = Moment::now();
                 own.at = own.started(now).at.min(now + (own.span() - waited));
@@ -171,7 +215,8 @@ impl Wait {
 impl<S: Clone, P: Clone> Clone for Timeout<S, P> {
     #[inline(always)]
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.layer.clone())
+        let (protocol, unusual, events) = (self.protocol.clone(), self.unusual.clone(), self.events.clone());
+        Self { inner: self.inner.clone(), protocol, limits: self.limits, unusual, events, wait: Rare::NONE }
     }
 }
 
@@ -197,6 +242,6 @@ where
 
     #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        self.call_watched(request, None, |_| ())
+        self.call_watched(request, |_, _| None, |_| ())
     }
 }

@@ -28,12 +28,6 @@ impl Tunable for TimeoutSettings {
 }
 
 impl TimeoutSettings {
-    /// Whether a call can start its clock from these alone, and need not read the time to.
-    #[inline]
-    pub(crate) fn is_simple(&self) -> bool {
-        self.limit > Span::ZERO && self.body == Span::FOREVER && self.name != Limit::Handler
-    }
-
     /// An explicit limit.
     pub const fn new(limit: Span, name: Limit) -> Self {
         Self { limit, name, gentle: false, idle: None, body: Span::FOREVER }

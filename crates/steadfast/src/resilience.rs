@@ -318,10 +318,9 @@ where
         self.0.poll_ready(cx)
     }
 
-    #[inline]
-    fn call(&mut self, mut request: Req) -> Self::Future {
-        let progress = self.0.get_ref().get_protocol().watch_upload(&mut request);
+    #[inline(always)]
+    fn call(&mut self, request: Req) -> Self::Future {
         // A clone holds none of what `poll_ready` reserved.
-        self.0.call_watched(request, progress, |inner| *inner = inner.clone())
+        self.0.call_watched(request, P::watch_upload, |inner| *inner = inner.clone())
     }
 }

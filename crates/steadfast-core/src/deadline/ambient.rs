@@ -14,52 +14,66 @@ use crate::limit::Deadline;
 use crate::local::Local;
 use crate::moment::Moment;
 
-// Separate cells, each read and written whole: a wide load of narrow stores stalls the processor.
-thread_local! {
-    static DEADLINE: Cell<Deadline> = const { Cell::new(Deadline::NONE) };
+/// Separate cells, each read and written whole: a wide load of narrow stores stalls the processor.
+struct Ambient {
+    deadline: Cell<Deadline>,
     /// The earliest deadline that covers a whole call, and so may be sent to a server.
-    static ANNOUNCED: Cell<Moment> = const { Cell::new(Moment::NEVER) };
+    announced: Cell<Moment>,
     /// The address of the waker that the innermost timeout was polled with, and will see woken.
-    static WAKER: Cell<usize> = const { Cell::new(0) };
+    waker: Cell<usize>,
     /// When the timeouts inside that one have asked to be woken.
-    static WAKE: Cell<Moment> = const { Cell::new(Moment::NEVER) };
+    wake: Cell<Moment>,
     /// A clock reading taken since the innermost timeout was entered, or `Moment::PAST`.
-    static NOW: Cell<Moment> = const { Cell::new(Moment::PAST) };
+    now: Cell<Moment>,
 
     // What the layers of a `ResilienceLayer` tell its default per-attempt limit. Each writes its part
     // just before polling inward, and no other code runs before the limit reads it.
-    static PROGRESS: Cell<Moment> = const { Cell::new(Moment::PAST) };
-    static REPEATABLE: Cell<bool> = const { Cell::new(true) };
+    progress: Cell<Moment>,
+    repeatable: Cell<bool>,
+}
+
+thread_local! {
+    static AMBIENT: Ambient = const {
+        Ambient {
+            deadline: Cell::new(Deadline::NONE),
+            announced: Cell::new(Moment::NEVER),
+            waker: Cell::new(0),
+            wake: Cell::new(Moment::NEVER),
+            now: Cell::new(Moment::PAST),
+            progress: Cell::new(Moment::PAST),
+            repeatable: Cell::new(true),
+        }
+    };
 }
 
 /// Says when the upload last moved, or `Moment::PAST`.
 #[inline]
 pub fn hint_progress(progress: Moment) {
-    PROGRESS.store(progress);
+    AMBIENT.reach(|it| it.progress.set(progress));
 }
 
 /// Says whether the request could be sent again if this attempt were cut short.
 #[inline]
 pub fn hint_repeatable(repeatable: bool) {
-    REPEATABLE.store(repeatable);
+    AMBIENT.reach(|it| it.repeatable.set(repeatable));
 }
 
 /// What [`hint_progress`] and [`hint_repeatable`] last said.
 #[inline]
 pub fn hints() -> (Moment, bool) {
-    (PROGRESS.load(), REPEATABLE.load())
+    AMBIENT.reach(|it| (it.progress.get(), it.repeatable.get()))
 }
 
 /// The deadline in force, which may not have started yet.
 #[inline]
 pub fn current() -> Deadline {
-    DEADLINE.load()
+    AMBIENT.reach(|it| it.deadline.get())
 }
 
 /// The deadline to tell a server of, or `Moment::NEVER`.
 #[inline]
 pub fn announced() -> Moment {
-    ANNOUNCED.load()
+    AMBIENT.reach(|it| it.announced.get())
 }
 
 /// The deadline in force, if it has already passed. Nothing may be sent then.
@@ -75,10 +89,10 @@ pub fn expired() -> Option<Deadline> {
 
 #[inline(always)]
 fn shared_now() -> Moment {
-    let mut now = NOW.load();
+    let mut now = AMBIENT.reach(|it| it.now.get());
     if now == Moment::PAST {
         now = Moment::now();
-        NOW.store(now);
+        AMBIENT.reach(|it| it.now.set(now));
     }
     now
 }
@@ -100,23 +114,27 @@ struct Outer {
 impl Outer {
     #[inline(always)]
     fn enter(deadline: Deadline, announced: Moment, waker: usize) -> Self {
-        NOW.store(Moment::PAST);
-        Self {
-            deadline: DEADLINE.swap(deadline),
-            announced: ANNOUNCED.swap(announced),
-            waker: WAKER.swap(waker),
-            wake: WAKE.swap(Moment::NEVER),
-        }
+        AMBIENT.reach(|it| {
+            it.now.set(Moment::PAST);
+            Self {
+                deadline: it.deadline.replace(deadline),
+                announced: it.announced.replace(announced),
+                waker: it.waker.replace(waker),
+                wake: it.wake.replace(Moment::NEVER),
+            }
+        })
     }
 }
 
 impl Drop for Outer {
     #[inline(always)]
     fn drop(&mut self) {
-        DEADLINE.store(self.deadline);
-        ANNOUNCED.store(self.announced);
-        WAKER.store(self.waker);
-        WAKE.store(self.wake);
+        AMBIENT.reach(|it| {
+            it.deadline.set(self.deadline);
+            it.announced.set(self.announced);
+            it.waker.set(self.waker);
+            it.wake.set(self.wake);
+        });
     }
 }
 
@@ -146,7 +164,7 @@ impl Frame {
         alarm: &mut Alarm,
         cx: &mut Context<'_>,
     ) -> Poll<Deadline> {
-        let (deadline, mut wake) = (current(), WAKE.load());
+        let (deadline, mut wake) = (current(), AMBIENT.reach(|it| it.wake.get()));
         if deadline.at != Moment::NEVER {
             let now = shared_now();
             own.at = own.started(now).at;
@@ -193,6 +211,7 @@ pub fn within<T>(
 #[inline(always)]
 pub fn poll_expired(alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<Deadline> {
     #[cold]
+    #[inline(never)]
     fn wake_alone(at: Moment, alarm: &mut Alarm, cx: &mut Context<'_>) {
         alarm.wake_at(at, cx);
     }
@@ -205,7 +224,7 @@ pub fn poll_expired(alarm: &mut Alarm, cx: &mut Context<'_>) -> Poll<Deadline> {
     if now >= deadline.at {
         return Poll::Ready(deadline);
     }
-    if WAKER.load() != address(cx) {
+    if AMBIENT.reach(|it| it.waker.get()) != address(cx) {
         wake_alone(deadline.at, alarm, cx);
     }
     Poll::Pending

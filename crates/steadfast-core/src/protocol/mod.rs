@@ -91,6 +91,12 @@ pub trait Protocol<Req>: Clone {
     /// What must be remembered to read the result.
     fn facts(&self, request: &Req) -> Self::Facts;
 
+    /// The same for a timeout, which never asks what a status means, so it may be cheaper.
+    #[inline(always)]
+    fn facts_for_timing(&self, request: &Req) -> Self::Facts {
+        self.facts(request)
+    }
+
     /// Where the request goes.
     fn target(&self, request: &Req) -> Self::Target;
 
@@ -188,6 +194,12 @@ pub trait Classify<Req, Res>: Protocol<Req> {
 
     /// Hands a response on.
     fn release(held: Self::Held) -> Self::Output;
+
+    /// A quick look: whether [`verdict`](Self::verdict) would be a final success. It may always say no.
+    #[inline]
+    fn is_plain_success(_facts: Self::Facts, _response: &Res) -> bool {
+        false
+    }
 
     /// What the response proves.
     fn verdict(facts: Self::Facts, held: &Self::Held) -> Verdict;

@@ -21,7 +21,7 @@ pub(crate) struct Timing {
     gap: Deadline,
     alarm: Alarm,
     extras: Rare<Box<Extras>>,
-    events: Rare<Events>,
+    events: Events,
     stamp: Stamp,
     attempts: u16,
     messages: Messages,
@@ -50,14 +50,15 @@ impl Timing {
     pub(crate) fn new(facts: HttpFacts, head: Head<'_>, stamp: Stamp, limits: BodyLimits) -> Self {
         let BodyLimits { idle, idle_is_explicit, end, progress, events } = limits;
         let may_go_quiet = !idle_is_explicit && (facts.grpc || super::is_event_stream(head.headers));
-        let attempts = head.extensions.get().map_or(1, |report: &Report| report.attempts);
+        let report = (!head.extensions.is_empty()).then(|| head.extensions.get::<Report>()).flatten();
+        let attempts = report.map_or(1, |report| report.attempts);
         Self {
             gap: Deadline::new(idle, Limit::BodyIdle),
             alarm: Alarm::default(),
             extras: (end.at != Moment::NEVER || progress.is_some())
                 .then(|| Box::new(Extras { end, progress }))
                 .into(),
-            events: events.has_listeners().then_some(events).into(),
+            events,
             stamp,
             attempts: attempts.try_into().unwrap_or(u16::MAX),
             messages: Messages::default(),
@@ -104,7 +105,7 @@ impl Timing {
             self.state = State::Expired;
         }
         if let Some(timed_out) = error.claim_timeout(own) {
-            self.events.take().unwrap_or_default().emit(None, EventKind::Timeout(timed_out));
+            self.events.emit(None, EventKind::Timeout(timed_out));
         }
         error.report_mut().attempts = self.attempts.into();
         HttpFacts { grpc: self.grpc, ..HttpFacts::UNKNOWN }.present(error)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{Extensions, HeaderMap, Method, Uri};
 use http_body::Body as _;
-use reqwest::{Body, Request};
+use reqwest::{Body, Request, Url};
 use steadfast_core::Origin;
 
 use crate::marks::RequestTimeout;
@@ -91,9 +91,7 @@ macro_rules! http_request {
             }
 
             fn target(&self) -> Target {
-                let url = self.parts().0.url();
-                let end = url.scheme().len() + "://".len() + url.authority().len();
-                url.as_str().get(..end).filter(|_| url.has_host()).map_or(Target::Service, |start| Target::Named(start.into()))
+                target(self.parts().0.url())
             }
 
             fn is_bodyless(&self) -> bool {
@@ -122,6 +120,15 @@ macro_rules! http_request {
 }
 
 http_request!(Request, RequestWithExtensions);
+
+fn target(url: &Url) -> Target {
+    if !url.has_host() {
+        return Target::Service;
+    }
+    let (scheme, authority) = (url.scheme(), url.authority());
+    Target::short(scheme, authority)
+        .unwrap_or_else(|| Target::Named(format!("{scheme}://{authority}").into()))
+}
 
 fn copy_with(request: &mut Request, body: Option<Body>) -> Request {
     let original = request.body_mut().take();

@@ -55,6 +55,10 @@ pub enum HeldResponse {
 impl HttpResponse for Response {
     type Held = HeldResponse;
 
+    fn head(&self) -> Head<'_> {
+        head(self)
+    }
+
     fn hold(self, _: HttpFacts) -> HeldResponse {
         HeldResponse::Closed(self)
     }

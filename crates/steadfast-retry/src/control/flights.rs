@@ -16,6 +16,13 @@ struct Shard(AtomicUsize);
 #[derive(Debug)]
 pub(crate) struct Flight(Option<u8>);
 
+impl Flight {
+    #[inline(always)]
+    pub(crate) fn is_counted(&self) -> bool {
+        self.0.is_some()
+    }
+}
+
 /// A call that has entered, and leaves again if it is dropped before it is kept.
 pub(crate) struct Entered<'a>(&'a Flights, Flight);
 

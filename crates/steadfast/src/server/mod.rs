@@ -87,7 +87,12 @@ impl ServerLayer {
     /// Uses a timeout and a breaker that you have set up.
     pub fn from_parts(mut timeout: TimeoutLayer, breaker: CircuitBreakerLayer) -> Self {
         timeout.configure(|settings| settings.name = Limit::Handler);
-        Self { timeout, breaker, responder: None }
+        let inbound = breaker.get_protocol().clone().inbound();
+        Self {
+            timeout: timeout.protocol(Http::default().inbound()),
+            breaker: breaker.protocol(inbound),
+            responder: None,
+        }
     }
 
     /// Has a closure make the response for an error. Returning `None` keeps the default one.
@@ -119,8 +124,8 @@ impl<S> Layer<S> for ServerLayer {
 
     /// axum calls this again for each route, and sometimes for each request, so it makes no state.
     fn layer(&self, inner: S) -> Server<S> {
-        let guarded = self.breaker.around(self.breaker.get_protocol().clone().inbound(), inner);
-        let inner = self.timeout.around(Http::default().inbound(), guarded);
+        let guarded = self.breaker.around(self.breaker.get_protocol().clone(), inner);
+        let inner = self.timeout.layer(guarded);
         Server { inner, responder: self.responder.clone(), unready: None }
     }
 }
