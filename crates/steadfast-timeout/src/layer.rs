@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use steadfast_core::kit::{Events, Lease, Live, Span};
+use steadfast_core::kit::{Events, Lease, Live, MaybeLease, Span};
 use steadfast_core::{DEFAULT_TIMEOUT, Event, InvalidSetting, Limit};
 use steadfast_http::Http;
 use tower::Layer;
 
 use crate::service::Timeout;
-use crate::settings::TimeoutSettings;
+use crate::settings::{TimeoutSettings, Unusual};
 
 /// Fails a call that takes too long.
 ///
@@ -31,7 +31,7 @@ use crate::settings::TimeoutSettings;
 #[derive(Clone, Debug)]
 pub struct TimeoutLayer<P = Http> {
     pub(crate) settings: TimeoutSettings,
-    pub(crate) live: Option<Lease<Live<TimeoutSettings>>>,
+    pub(crate) unusual: MaybeLease<Unusual>,
     pub(crate) events: Events,
     pub(crate) protocol: P,
 }
@@ -40,7 +40,12 @@ impl TimeoutLayer {
     /// Allows each call `limit`. With zero every call fails unsent; `Duration::MAX` is no limit.
     pub fn new(limit: Duration) -> Self {
         let settings = TimeoutSettings::new(Span::new(limit), Limit::Layer);
-        Self { settings, live: None, events: Events::default(), protocol: Http::default() }
+        Self {
+            settings,
+            unusual: Unusual::of(&settings, None),
+            events: Events::default(),
+            protocol: Http::default(),
+        }
     }
 
     /// The same as [`new`](Self::new) for a limit from outside the program: it refuses zero.
@@ -60,14 +65,14 @@ impl<P> TimeoutLayer<P> {
     /// Limits each gap in the response body, also for streams that could otherwise go quiet.
     #[must_use]
     pub fn idle(mut self, limit: Duration) -> Self {
-        self.settings.idle = Some(limit.into());
+        self.configure(|settings| settings.idle = Some(limit.into()));
         self
     }
 
     /// Limits the whole response body, from when its head arrives.
     #[must_use]
     pub fn whole_body(mut self, limit: Duration) -> Self {
-        self.settings.body = limit.into();
+        self.configure(|settings| settings.body = limit.into());
         self
     }
 
@@ -80,7 +85,7 @@ impl<P> TimeoutLayer<P> {
 
     /// Swaps in another protocol, such as [`Plain`](crate::Plain) for requests that are not HTTP.
     pub fn protocol<Q>(self, protocol: Q) -> TimeoutLayer<Q> {
-        TimeoutLayer { settings: self.settings, live: self.live, events: self.events, protocol }
+        TimeoutLayer { settings: self.settings, unusual: self.unusual, events: self.events, protocol }
     }
 
     #[doc(hidden)]
@@ -91,12 +96,13 @@ impl<P> TimeoutLayer<P> {
     #[doc(hidden)]
     pub fn configure(&mut self, change: impl FnOnce(&mut TimeoutSettings)) {
         change(&mut self.settings);
+        self.follow(self.unusual.get().and_then(|unusual| unusual.live.clone()));
     }
 
     /// Has `live` override the settings wherever one of its rules matches.
     #[doc(hidden)]
     pub fn follow(&mut self, live: Option<Lease<Live<TimeoutSettings>>>) {
-        self.live = live;
+        self.unusual = Unusual::of(&self.settings, live);
     }
 
     #[doc(hidden)]

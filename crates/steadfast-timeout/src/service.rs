@@ -3,9 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{
-    Alarm, Deadline, Events, Lease, Linger, Live, MaybeLease, Moment, Rare, Span, ambient,
-};
+use steadfast_core::kit::{Alarm, Deadline, Events, Lease, Live, MaybeLease, Moment, Rare, Span, ambient};
 use steadfast_core::protocol::{Facts, LimitBody, Progress, Protocol, RequestLimit, Route};
 use steadfast_core::{BoxError, Error, Origin, Phase};
 use steadfast_http::Http;
@@ -14,7 +12,7 @@ use tower::Service;
 use crate::clock::{Clock, Extras, Limits};
 use crate::future::TimeoutFuture;
 use crate::layer::TimeoutLayer;
-use crate::settings::TimeoutSettings;
+use crate::settings::{TimeoutSettings, Unusual};
 
 /// How long after a limit a task that was woken for it may still come to poll.
 const LATEST_WAKE_UP: Span = Span::millis(1000);
@@ -30,17 +28,6 @@ pub struct Timeout<S, P = Http> {
     wait: Rare<Box<Wait>>,
 }
 
-/// A layer has this if a call can't start its clock from the [`Limits`] alone.
-#[derive(Debug)]
-struct Unusual {
-    body: Span,
-    live: Option<Lease<Live<TimeoutSettings>>>,
-}
-
-impl Linger for Unusual {
-    steadfast_core::shelf!(with_shelf, Unusual);
-}
-
 /// A wait for the inner service's readiness, which the next call pays for.
 #[derive(Debug)]
 struct Wait {
@@ -53,11 +40,8 @@ struct Wait {
 
 impl<S, P> Timeout<S, P> {
     pub(crate) fn new<Q>(inner: S, protocol: P, layer: &TimeoutLayer<Q>) -> Self {
-        let TimeoutLayer { settings, live, events, .. } = layer;
-        let unusual = (live.is_some() || settings.limit == Span::ZERO || settings.body != Span::FOREVER)
-            .then(|| Lease::new(Unusual { body: settings.body, live: live.clone() }));
-        let (limits, events) = (Limits::of(settings), events.clone());
-        Self { inner, protocol, limits, unusual: unusual.into(), events, wait: Rare::NONE }
+        let (unusual, events) = (layer.unusual.clone(), layer.events.clone());
+        Self { inner, protocol, limits: Limits::of(&layer.settings), unusual, events, wait: Rare::NONE }
     }
 
     /// The limits that `pick` finds in a config, or else the layer's, and the one on the whole body.

@@ -1,7 +1,7 @@
 //! A timeout layer's plain-data settings.
 
 use steadfast_core::Limit;
-use steadfast_core::kit::{Linger, Live, Span, Tunable};
+use steadfast_core::kit::{Lease, Linger, Live, MaybeLease, Span, Tunable};
 
 /// Everything about a timeout layer that a config can set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,5 +31,26 @@ impl TimeoutSettings {
     /// An explicit limit.
     pub const fn new(limit: Span, name: Limit) -> Self {
         Self { limit, name, gentle: false, idle: None, body: Span::FOREVER }
+    }
+}
+
+/// A layer has this if a call can't start its clock from the layer's limit alone.
+#[derive(Debug)]
+pub(crate) struct Unusual {
+    pub(crate) body: Span,
+    pub(crate) live: Option<Lease<Live<TimeoutSettings>>>,
+}
+
+impl Linger for Unusual {
+    steadfast_core::shelf!(with_shelf, Unusual);
+}
+
+impl Unusual {
+    pub(crate) fn of(
+        settings: &TimeoutSettings,
+        live: Option<Lease<Live<TimeoutSettings>>>,
+    ) -> MaybeLease<Self> {
+        let needed = live.is_some() || settings.limit == Span::ZERO || settings.body != Span::FOREVER;
+        needed.then(|| Lease::new(Self { body: settings.body, live })).into()
     }
 }
