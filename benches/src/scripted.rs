@@ -19,7 +19,9 @@ use crate::wake::wake_self;
 ///
 /// It writes its count of attempts without a locked instruction, so it is for one thread.
 #[derive(Clone, Copy)]
-pub struct Scripted(&'static Script<dyn Fn(u64, &Uri) -> StatusCode + Sync>);
+pub struct Scripted(&'static Script<Status>);
+
+type Status = dyn Fn(u64, &Uri) -> StatusCode + Sync;
 
 struct Script<F: ?Sized> {
     attempts: AtomicU64,
