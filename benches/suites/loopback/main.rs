@@ -5,8 +5,8 @@
 //! cargo bench --manifest-path benches/Cargo.toml --features loopback --bench loopback -- tonic/unary
 //! ```
 //!
-//! A row is named `interface/size`, and a filter is any part of that. The client and the server share
-//! one thread and make one call at a time, so no idle time hides what the layers cost. The body goes both
+//! A row is named `interface/size/calls in flight`, and a filter is any part of that. The client and
+//! the server share one thread, so no idle time hides what the layers cost. The body goes both
 //! ways, and every request is repeatable, so steadfast has to keep it for a retry.
 //!
 //! For a profiler, `--bare` or `--ours` makes a fixed number of calls on that side alone.
@@ -32,11 +32,14 @@ const PER_SETUP: Duration = Duration::from_millis(450);
 const CALLS_ALONE: u32 = 5_000;
 const CONTROL: &str = "control";
 const SIZES: [(&str, usize); 3] = [("0B", 0), ("1KiB", 1 << 10), ("1MiB", 1 << 20)];
+/// Calls in flight.
+const LANES: [u32; 2] = [1, 25];
 
 type Setup = fn(Bytes) -> Pair;
 
-const INTERFACES: [(&str, Setup); 7] = [
+const INTERFACES: [(&str, Setup); 8] = [
     (CONTROL, web::control),
+    ("control/tower", web::tower_timeouts),
     ("hyper", web::hyper),
     ("tonic/unary", grpc::unary),
     ("tonic/streaming", grpc::streaming),
@@ -48,23 +51,24 @@ const INTERFACES: [(&str, Setup); 7] = [
 const LEGEND: &str = "
 \"share\" is the median, over pairs of adjacent rounds, of our throughput over the bare one. \"95% interval\" is
 where that median lies, and \"quartiles\" how single pairs spread. The control is bare hyper against a second
-bare hyper: its distance from 100% is this run's error.";
+bare hyper: its distance from 100% is this run's error. \"control/tower\" is hyper under tower's timeout, and
+tower-http's on the response body: the least that a client with any time limit does.";
 
 fn main() {
     let (flags, filters): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|arg| arg.starts_with("--"));
     let alone = flags.iter().find(|flag| *flag == "--bare" || *flag == "--ours");
     let mut rows = Vec::new();
     for (interface, setup) in INTERFACES {
-        for (size, bytes) in SIZES {
-            let name = format!("{interface}/{size}");
+        for ((size, bytes), lanes) in SIZES.into_iter().flat_map(|size| LANES.map(|lanes| (size, lanes))) {
+            let name = format!("{interface}/{size}/x{lanes}");
             if !filters.is_empty() && !filters.iter().any(|filter| name.contains(filter)) {
                 continue;
             }
             eprintln!("{name}");
             let pair = move || setup(vec![b'x'; bytes].into());
             match alone {
-                Some(side) => run_alone(pair, side == "--ours"),
-                None => rows.push(line(name, &measure(pair))),
+                Some(side) => run_alone(pair, lanes, side == "--ours"),
+                None => rows.push(line(name, &measure(pair, lanes))),
             }
         }
     }
@@ -82,15 +86,15 @@ fn run<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     runtime.block_on(runtime.spawn(work)).expect("every call succeeds")
 }
 
-fn measure(pair: impl Fn() -> Pair + Copy + Send + 'static) -> Share {
-    let samples = (0..SETUPS).flat_map(|_| run(async move { pair().sample(PER_SETUP).await }));
+fn measure(pair: impl Fn() -> Pair + Copy + Send + 'static, lanes: u32) -> Share {
+    let samples = (0..SETUPS).flat_map(|_| run(async move { pair().sample(lanes, PER_SETUP).await }));
     Share::of(&samples.collect::<Vec<_>>())
 }
 
-fn run_alone(pair: impl Fn() -> Pair + Send + 'static, ours: bool) {
+fn run_alone(pair: impl Fn() -> Pair + Send + 'static, lanes: u32, ours: bool) {
     let micros = run(async move {
         let mut side = if ours { pair().ours } else { pair().bare };
-        side.micros_per_call(CALLS_ALONE).await
+        side.micros_per_call(lanes, CALLS_ALONE / lanes).await
     });
     println!("{CALLS_ALONE} calls, {micros:.1} us each");
 }

@@ -3,13 +3,15 @@
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
+use tokio::task::JoinSet;
+
 const WARM_UP: Duration = Duration::from_millis(50);
 const ROUND: Duration = Duration::from_millis(1);
 
-type Round = Pin<Box<dyn Future<Output = Duration> + Send>>;
+type Lane = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// Makes a number of calls, one after another, and says how long they took.
-pub struct Side(Box<dyn FnMut(u32) -> Round + Send>);
+/// Makes a number of calls, one after another.
+pub struct Side(Box<dyn FnMut(u32) -> Lane + Send>);
 
 impl Side {
     /// Each call gets its own clone of `state`, as a handler's would.
@@ -21,24 +23,29 @@ impl Side {
         Self(Box::new(move |calls| {
             let state = state.clone();
             Box::pin(async move {
-                let start = Instant::now();
                 for _ in 0..calls {
                     call(state.clone()).await;
                 }
-                start.elapsed()
             })
         }))
     }
 
-    pub async fn micros_per_call(&mut self, calls: u32) -> f64 {
-        self.0(calls).await.as_secs_f64() * 1e6 / f64::from(calls)
+    /// Has `lanes` tasks make `calls` calls each.
+    async fn time(&mut self, lanes: u32, calls: u32) -> Duration {
+        let start = Instant::now();
+        (0..lanes).map(|_| self.0(calls)).collect::<JoinSet<()>>().join_all().await;
+        start.elapsed()
     }
 
-    /// Opens the connection and fills the caches. Gives the quickest call's time.
-    async fn warm_up(&mut self) -> Duration {
-        let (start, mut quickest) = (Instant::now(), self.0(1).await);
+    pub async fn micros_per_call(&mut self, lanes: u32, calls: u32) -> f64 {
+        self.time(lanes, calls).await.as_secs_f64() * 1e6 / f64::from(lanes * calls)
+    }
+
+    /// Opens the connections and fills the caches. Gives the quickest time for one call in each lane.
+    async fn warm_up(&mut self, lanes: u32) -> Duration {
+        let (start, mut quickest) = (Instant::now(), self.time(lanes, 1).await);
         while start.elapsed() < WARM_UP {
-            quickest = quickest.min(self.0(1).await);
+            quickest = quickest.min(self.time(lanes, 1).await);
         }
         quickest
     }
@@ -57,17 +64,17 @@ pub struct Sample {
 }
 
 impl Pair {
-    pub async fn sample(mut self, span: Duration) -> Vec<Sample> {
-        let calls = ROUND.div_duration_f64(self.bare.warm_up().await).ceil() as u32;
-        self.ours.warm_up().await;
+    pub async fn sample(mut self, lanes: u32, span: Duration) -> Vec<Sample> {
+        let calls = ROUND.div_duration_f64(self.bare.warm_up(lanes).await).ceil() as u32;
+        self.ours.warm_up(lanes).await;
 
         let (start, mut samples) = (Instant::now(), Vec::new());
         while start.elapsed() < span {
             // Each side goes first in turn, since the one that ran last has the warmer caches.
-            let bare = self.bare.micros_per_call(calls).await;
-            samples.push(Sample { bare, ours: self.ours.micros_per_call(calls).await });
-            let ours = self.ours.micros_per_call(calls).await;
-            samples.push(Sample { bare: self.bare.micros_per_call(calls).await, ours });
+            let bare = self.bare.micros_per_call(lanes, calls).await;
+            samples.push(Sample { bare, ours: self.ours.micros_per_call(lanes, calls).await });
+            let ours = self.ours.micros_per_call(lanes, calls).await;
+            samples.push(Sample { bare: self.bare.micros_per_call(lanes, calls).await, ours });
         }
         samples
     }

@@ -11,8 +11,10 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use reqwest::Url;
-use steadfast::{ResilienceLayer, ServerLayer};
+use steadfast::{DEFAULT_TIMEOUT, ResilienceLayer, ServerLayer};
+use tower::timeout::Timeout;
 use tower::{Layer, Service, ServiceExt};
+use tower_http::timeout::ResponseBodyTimeoutLayer;
 
 use crate::paired::{Pair, Side};
 use crate::servers::{self, drain};
@@ -54,6 +56,13 @@ pub fn hyper(body: Bytes) -> Pair {
         bare: hyper_side(client.clone(), uri.clone(), body.clone()),
         ours: hyper_side(ResilienceLayer::default().layer(client), uri, body),
     }
+}
+
+pub fn tower_timeouts(body: Bytes) -> Pair {
+    let (client, uri) = (hyper_client(), servers::hyper(body.clone()));
+    let timed =
+        ResponseBodyTimeoutLayer::new(DEFAULT_TIMEOUT).layer(Timeout::new(client.clone(), DEFAULT_TIMEOUT));
+    Pair { bare: hyper_side(client, uri.clone(), body.clone()), ours: hyper_side(timed, uri, body) }
 }
 
 pub fn axum_server(body: Bytes) -> Pair {
