@@ -192,7 +192,7 @@ impl Cursor {
             if too_long && !may_be_all || tape.closed && tape.alive == 1 {
                 tape.stop_recording(self.id);
             } else {
-                tape.recorded.push(&data);
+                tape.recorded.push(&data, tape.limit);
             }
         }
         self.data(data)
