@@ -5,12 +5,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use arc_swap::ArcSwap;
+use steadfast_core::kit::Key;
+use steadfast_core::protocol::Locate;
 use steadfast_core::{InvalidSetting, Tag};
 
 /// One place that can serve a request: a service of its own, and the name of its breaker.
 #[derive(Clone, Debug)]
 pub struct Endpoint<S> {
     pub(super) name: Tag,
+    /// The key of its circuit.
+    pub(super) key: Key,
     pub(super) service: S,
     /// Never zero once it is in a set, and the same for as long as its name stays there.
     pub(super) id: u32,
@@ -19,7 +23,8 @@ pub struct Endpoint<S> {
 impl<S> Endpoint<S> {
     /// An endpoint served by `service`. A URL as `name` stands for its origin.
     pub fn new(name: impl AsRef<str>, service: S) -> Self {
-        Self { name: Tag::new(name), service, id: 0 }
+        let name = Tag::new(name);
+        Self { key: name.origin().key(), name, service, id: 0 }
     }
 }
 

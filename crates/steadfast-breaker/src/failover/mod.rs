@@ -146,7 +146,7 @@ impl<S, P> Failover<S, P> {
             trip.tried = if is_tried(&at) { 0 } else { tried } | 1 << at;
             trip.endpoint = endpoints[at].id;
             let others = order.filter(|other| trip.tried >> other & 1 == 0);
-            trip.alternative = others.map(|other| self.standing(&endpoints[other])).max().unwrap_or_default();
+            trip.alternative = self.best_of(others.map(|other| &endpoints[other]));
             return Ok((at, candidate));
         }
         trip.alternative = Alternative::None;
@@ -156,10 +156,22 @@ impl<S, P> Failover<S, P> {
         Err(if trip.moving { error.revised(|verdict| verdict.advice = Advice::Retry) } else { error })
     }
 
+    /// Looks no further than the first sound endpoint.
+    fn best_of<'a>(&'a self, endpoints: impl Iterator<Item = &'a Endpoint<S>>) -> Alternative {
+        let mut best = Alternative::None;
+        for endpoint in endpoints {
+            best = best.max(self.standing(endpoint));
+            if best == Alternative::Sound {
+                break;
+            }
+        }
+        best
+    }
+
     fn standing(&self, endpoint: &Endpoint<S>) -> Alternative {
         let circuits = &self.breakers.shared.state.circuits;
         let standing = || {
-            circuits.peek(endpoint.name.origin().key(), |hot| match hot.shaky.load(Ordering::Relaxed) {
+            circuits.peek(endpoint.key, |hot| match hot.shaky.load(Ordering::Relaxed) {
                 _ if hot.blocked_until.load() != Moment::PAST => Alternative::None,
                 true => Alternative::Shaky,
                 false => Alternative::Sound,
