@@ -6,6 +6,8 @@ use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, LazyLock};
 
+use crate::protocol::Locate;
+
 /// A keyed hash that stands for a name in a table. The key is random for each process, so nobody can
 /// craft a collision or recover a credential from one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -171,6 +173,9 @@ impl ServiceIds {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tag {
     name: Arc<str>,
+    /// The length of the scheme, if the name is just a URL's origin as it prints. It spares parsing an
+    /// endpoint's name on each call.
+    scheme: Option<u8>,
     tenant: Option<Key>,
 }
 
@@ -179,13 +184,19 @@ impl Tag {
     pub fn new(name: impl AsRef<str>) -> Self {
         let name = name.as_ref();
         let name = if name.contains("://") { Origin::parse(name).to_string().into() } else { name.into() };
-        Self { name, tenant: None }
+        Self::from_parts(name, None)
     }
 
     /// The default tag of a request.
     #[doc(hidden)]
     pub fn of_tenant(origin: Origin<'_>, tenant: Key) -> Self {
-        Self { name: origin.to_string().into(), tenant: Some(tenant) }
+        Self::from_parts(origin.to_string().into(), Some(tenant))
+    }
+
+    fn from_parts(name: Arc<str>, tenant: Option<Key>) -> Self {
+        let Origin { scheme, name: host, .. } = Origin::parse(&name);
+        let is_bare = !scheme.is_empty() && scheme.len() + "://".len() + host.len() == name.len();
+        Self { scheme: u8::try_from(scheme.len()).ok().filter(|_| is_bare), name, tenant }
     }
 
     /// The name; for a default tag, the origin.
@@ -209,6 +220,13 @@ impl Tag {
     #[doc(hidden)]
     pub fn key_of_tenant(origin: Key, tenant: Key) -> Key {
         Key::of((origin, tenant))
+    }
+}
+
+impl Locate for Tag {
+    fn origin(&self) -> Origin<'_> {
+        let Some(end) = self.scheme.map(usize::from) else { return Origin::parse(&self.name) };
+        Origin { scheme: &self.name[..end], ..Origin::named(&self.name[end + "://".len()..]) }
     }
 }
 
@@ -250,6 +268,14 @@ mod tests {
                 before.key();
                 assert_eq!(origin.key(), Key::of(origin.to_string().as_str()), "{origin} after {before}");
             }
+        }
+    }
+
+    #[test]
+    fn a_tag_stands_for_the_origin_that_its_name_parses_as() {
+        for name in ["", "a", "a b", "://a", "x://", "https://u@A:443/b", "http://a:80:80", "http://a /b"] {
+            let tag = Tag::new(name);
+            assert_eq!(tag.origin(), Origin::parse(tag.name()), "{name}");
         }
     }
 

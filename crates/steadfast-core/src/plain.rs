@@ -138,12 +138,6 @@ impl Locate for Unset {
     }
 }
 
-impl Locate for Tag {
-    fn origin(&self) -> Origin<'_> {
-        Origin::parse(self.name())
-    }
-}
-
 impl Facts for () {
     fn read_error(self, error: BoxError) -> Error {
         Error::ambiguous(error)
