@@ -69,8 +69,7 @@ where
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { shared, protocol } = &self.layer;
         let facts = protocol.facts(&request);
-        let usual =
-            self.simple && ambient::current().at == Moment::NEVER && !is_hurried(protocol, &request, facts);
+        let usual = self.simple && ambient::is_in_time() && !is_hurried(protocol, &request, facts);
         let Some(ticket) = shared.pass().filter(|_| usual) else {
             return aside(move || self.call_with_care(request, facts));
         };

@@ -139,6 +139,11 @@ impl Locate for Unset {
 }
 
 impl Facts for () {
+    #[inline]
+    fn hears_deadlines(self) -> bool {
+        false
+    }
+
     fn read_error(self, error: BoxError) -> Error {
         Error::ambiguous(error)
     }

@@ -67,6 +67,11 @@ impl HttpFacts {
 }
 
 impl Facts for HttpFacts {
+    #[inline]
+    fn hears_deadlines(self) -> bool {
+        self.grpc && !self.inbound
+    }
+
     fn read_error(self, error: BoxError) -> Error {
         #[cfg(feature = "reqwest")]
         let error = crate::reqwest::without_url(error);

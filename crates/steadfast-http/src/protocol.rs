@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use http::Method;
 use steadfast_core::kit::{Moment, Span};
 use steadfast_core::protocol::{
-    Classify, Progress, Protocol, RequestLimit, Resend, SaveOptions, Verdict, Watcher,
+    Classify, Facts, Locate, Progress, Protocol, RequestLimit, Resend, Route, SaveOptions, Verdict, Watcher,
 };
 use steadfast_core::{Error, Report, Ruling};
 
@@ -70,6 +70,16 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         (request.method().as_str(), request.path())
     }
 
+    fn with_route<R>(&self, request: &Req, read: impl FnOnce(&Route<'_>) -> R) -> R {
+        let (target, (method, path)) =
+            (self.is_inbound().then(|| self.target(request)), self.method_and_path(request));
+        read(&Route {
+            origin: target.as_ref().map_or_else(|| request.origin(), Locate::origin),
+            method,
+            path,
+        })
+    }
+
     #[inline]
     fn limit_override(&self, request: &Req) -> Option<Span> {
         request.own_timeout().map(Span::new)
@@ -90,7 +100,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
     }
 
     fn announce(&self, request: &mut Req, facts: HttpFacts, deadline: Moment) {
-        if facts.grpc && !facts.inbound {
+        if facts.hears_deadlines() {
             wire::lower_timeout(request.headers_mut(), deadline - Moment::now());
         }
     }

@@ -77,7 +77,7 @@ where
         let usual = !self.waited
             && self.simple
             && !Itinerary::is_shown()
-            && ambient::current().at == Moment::NEVER
+            && ambient::is_clear_for(facts)
             && !protocol.has_plans()
             && protocol.time_limit(&request, facts).is_none();
         // Counted before the stop flag is read, so that a drain can't miss it.

@@ -103,7 +103,7 @@ impl<S, P> Timeout<S, P> {
             && !self.limits.starts_at_call()
             && self.wait.is_none()
             && progress.is_none()
-            && ambient::current().at == Moment::NEVER
+            && ambient::is_clear_for(facts)
             && protocol.limit_override(&request).is_none()
             && protocol.time_limit(&request, facts).is_none();
         let (mut limits, mut extras) = (self.limits.copy(), None);
@@ -117,6 +117,7 @@ impl<S, P> Timeout<S, P> {
             drop(request);
             None
         } else {
+            let _checked = (!usual).then(ambient::Checked::now);
             Some(self.inner.call(request))
         };
         let inner = ManuallyDrop::new(inner);

@@ -13,6 +13,7 @@ use crate::alarm::Alarm;
 use crate::limit::Deadline;
 use crate::local::Local;
 use crate::moment::Moment;
+use crate::protocol::Facts;
 
 /// Separate cells, each read and written whole: a wide load of narrow stores stalls the processor.
 struct Ambient {
@@ -25,6 +26,8 @@ struct Ambient {
     wake: Cell<Moment>,
     /// A clock reading taken since the innermost timeout was entered, or `Moment::PAST`.
     now: Cell<Moment>,
+    /// The end of a deadline that is known not to have come: see [`Checked`].
+    checked: Cell<Moment>,
 
     // What the layers of a `ResilienceLayer` tell its default per-attempt limit. Each writes its part
     // just before polling inward, and no other code runs before the limit reads it.
@@ -40,6 +43,7 @@ thread_local! {
             waker: Cell::new(0),
             wake: Cell::new(Moment::NEVER),
             now: Cell::new(Moment::PAST),
+            checked: Cell::new(Moment::NEVER),
             progress: Cell::new(Moment::PAST),
             repeatable: Cell::new(true),
         }
@@ -84,7 +88,41 @@ pub fn expired() -> Option<Deadline> {
         at != Moment::PAST && Moment::now() >= at
     }
     let deadline = current();
-    (deadline.at != Moment::NEVER && has_come(deadline.at)).then_some(deadline)
+    (!is_in_time() && deadline.at != Moment::NEVER && has_come(deadline.at)).then_some(deadline)
+}
+
+/// Whether it is known, without reading the clock, that the deadline in force has not passed.
+#[inline(always)]
+pub fn is_in_time() -> bool {
+    AMBIENT.reach(|it| it.deadline.get().at == it.checked.get())
+}
+
+/// Whether a request can go with no look at the clock, and nothing to tell its server.
+#[inline(always)]
+pub fn is_clear_for(facts: impl Facts) -> bool {
+    is_in_time() && !(facts.hears_deadlines() && announced() != Moment::NEVER)
+}
+
+/// Held around an inner `call` by a layer that has just found time left, so that the layers inside
+/// need not look again.
+#[derive(Debug)]
+#[must_use]
+pub struct Checked(());
+
+impl Checked {
+    /// Vouches for the deadline in force.
+    #[inline(always)]
+    pub fn now() -> Self {
+        AMBIENT.reach(|it| it.checked.set(it.deadline.get().at));
+        Self(())
+    }
+}
+
+impl Drop for Checked {
+    #[inline(always)]
+    fn drop(&mut self) {
+        AMBIENT.reach(|it| it.checked.set(Moment::NEVER));
+    }
 }
 
 #[inline(always)]

@@ -66,6 +66,12 @@ pub trait Facts: Copy {
     /// What an error that is not steadfast's own proves.
     fn read_error(self, error: BoxError) -> Error;
 
+    /// Whether [`Protocol::announce`] could do anything for this request.
+    #[inline]
+    fn hears_deadlines(self) -> bool {
+        true
+    }
+
     /// Dresses an error so that this protocol's clients understand it.
     fn present(self, error: Error) -> Error {
         error

@@ -10,6 +10,8 @@ static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
 
+const CLOSE_ENOUGH: Span = Span::from_nanos(100_000);
+
 const UNITS: [(u8, u64); 6] = [
     (b'n', 1),
     (b'u', 1_000),
@@ -84,10 +86,14 @@ pub(crate) fn callers_timeout(headers: &HeaderMap, inbound: bool) -> Option<Span
     find(headers, &TIMEOUT).filter(|value| inbound || !value.is_sensitive()).and_then(parse_timeout)
 }
 
-/// Makes the `grpc-timeout` no longer than `left`.
+/// Makes the `grpc-timeout` no longer than `left`, to within [`CLOSE_ENOUGH`].
 pub(crate) fn lower_timeout(headers: &mut HeaderMap, left: Span) {
-    let old = headers.get(&TIMEOUT);
-    let nanos = old.and_then(parse_timeout).map_or(left, |old| old.min(left)).nanos().max(1) as u64;
+    let old = find(headers, &TIMEOUT);
+    // Several layers ask, microseconds apart.
+    if old.and_then(parse_timeout).is_some_and(|old| old <= left + CLOSE_ENOUGH) {
+        return;
+    }
+    let nanos = left.nanos().max(1) as u64;
     // Rounded up, so that our own timer fires first and the error says what happened.
     let counts = UNITS.iter().map(|&(letter, unit)| (nanos.div_ceil(unit), char::from(letter)));
     let text =
@@ -149,9 +155,9 @@ mod tests {
     #[test]
     fn a_written_timeout_fits_eight_digits_and_never_grows() {
         for (old, left, new) in [
-            ("99999999H", Span::FOREVER, "16666667M"),
+            ("99999999H", Span::FOREVER - Span::millis(1), "16666667M"),
             ("2S", Span::millis(1500), "1500000u"),
-            ("2S", Span::millis(9000), "2000000u"),
+            ("2S", Span::millis(9000), "2S"),
             ("2S", Span::ZERO, "1n"),
         ] {
             let mut headers = with_timeout(old);
