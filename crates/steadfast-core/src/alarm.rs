@@ -166,7 +166,11 @@ mod tests {
     }
 
     async fn leave_in_pool(millis: u64) {
-        poll_fn(|cx| Poll::Ready(Alarm::default().wake_at(Moment::now() + Span::millis(millis), cx))).await;
+        poll_fn(|cx| {
+            Alarm::default().wake_at(Moment::now() + Span::millis(millis), cx);
+            Poll::Ready(())
+        })
+        .await;
     }
 
     fn paused() -> runtime::Runtime {
