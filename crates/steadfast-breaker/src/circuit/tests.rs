@@ -96,6 +96,13 @@ fn a_cycle_reports_each_transition_once_and_in_order() {
 }
 
 #[test]
+fn calls_that_take_no_lock_never_see_a_half_open_circuit_as_clear() {
+    let mut rig = Rig::new(&[]);
+    rig.step(|circuit, step| circuit.enter(HalfOpen, step));
+    assert_ne!(rig.hot.blocked_until.load(), Moment::PAST);
+}
+
+#[test]
 fn each_open_period_is_jittered_and_ends_on_the_dot() {
     let mut rig = Rig::new(&[OpenRule::Consecutive(1)]);
     for period in [1000, 2000, 4000, 5000, 5000] {
