@@ -206,3 +206,36 @@ fn a_bad_base_url_is_refused_without_being_repeated() {
         assert!(error.contains("base URL") && !error.contains("secret"), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_changes_place_or_comes_back_still_counts_as_tried() {
+    for between in [0, 1, 30] {
+        let a = Mock::new(Reply::status(503).header("retry-after", 20).delay(secs(1)));
+        let b = Mock::new(Reply::ok());
+        let failover = over(&[&a, &b]);
+        let set = failover.endpoints();
+        let call = start(&wrap(retry(), boxed(failover)), get("/"));
+        sleep(ms(100)).await;
+        for other in 0..between {
+            set.replace([Endpoint::new(other.to_string(), bare(&b))]).unwrap();
+        }
+        set.replace([Endpoint::new("b", bare(&b)), Endpoint::new("a", bare(&a))]).unwrap();
+        all_succeed([call]).await;
+        assert_eq!(arrived([&a, &b]), [1, 1]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_set_of_new_names_can_each_be_tried_once() {
+    let down = Mock::new(Reply::refused());
+    let (failover, began) = (over(&[&down, &down]), Instant::now());
+    for first in [0, 20, 40] {
+        failover
+            .endpoints()
+            .replace((first..first + 32).map(|n| Endpoint::new(n.to_string(), bare(&down))))
+            .unwrap();
+    }
+    let layer = steadfast::RetryLayer::new(steadfast::RetryPolicy { max_retries: 31, ..Default::default() });
+    send(&wrap(layer, boxed(failover)), get("/")).await.unwrap_err();
+    assert_eq!((down.ledger().arrived(), began.elapsed()), (32, ms(0)));
+}

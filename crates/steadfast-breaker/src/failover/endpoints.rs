@@ -18,18 +18,49 @@ pub struct Endpoint<S> {
     pub(super) service: S,
     /// Never zero once it is in a set, and the same for as long as its name stays there.
     pub(super) id: u32,
+    /// Its bit among those that a call has tried. It follows the name, since places change mid-call.
+    pub(super) bit: u32,
 }
 
 impl<S> Endpoint<S> {
     /// An endpoint served by `service`. A URL as `name` stands for its origin.
     pub fn new(name: impl AsRef<str>, service: S) -> Self {
         let name = Tag::new(name);
-        Self { key: name.origin().key(), name, service, id: 0 }
+        Self { key: name.origin().key(), name, service, id: 0, bit: 0 }
+    }
+}
+
+pub(super) struct Set<S> {
+    pub(super) list: Vec<Endpoint<S>>,
+    /// Who holds each bit, latest first. A name that has left keeps its own until no other is free.
+    bits: Vec<(Tag, u32)>,
+}
+
+impl<S> Default for Set<S> {
+    fn default() -> Self {
+        Self { list: Vec::new(), bits: Vec::new() }
+    }
+}
+
+impl<S> Set<S> {
+    fn followed_by(&self, mut list: Vec<Endpoint<S>>) -> Self {
+        let mut bits = self.bits.clone();
+        bits.sort_by_key(|(name, _)| list.iter().all(|endpoint| endpoint.name != *name));
+        for endpoint in &mut list {
+            let held = bits.iter().find(|(name, _)| *name == endpoint.name).map(|(_, bit)| *bit);
+            endpoint.bit = held.unwrap_or_else(|| {
+                let unused = 1_u32.checked_shl(bits.len() as u32);
+                let bit = unused.or_else(|| bits.pop().map(|(_, bit)| bit)).unwrap_or_default();
+                bits.insert(0, (endpoint.name.clone(), bit));
+                bit
+            });
+        }
+        Self { list, bits }
     }
 }
 
 /// A handle to the endpoints of a [`Failover`](crate::Failover).
-pub struct Endpoints<S>(pub(super) Arc<ArcSwap<Vec<Endpoint<S>>>>);
+pub struct Endpoints<S>(pub(super) Arc<ArcSwap<Set<S>>>);
 
 impl<S> Endpoints<S> {
     /// The most endpoints in one set.
@@ -54,16 +85,16 @@ impl<S> Endpoints<S> {
                     "needs a name or origin of its own",
                 ));
             }
-            let known = old.iter().find(|known| known.name == *name);
+            let known = old.list.iter().find(|known| known.name == *name);
             new[index].id = known.map_or_else(|| IDS.fetch_add(1, Ordering::Relaxed), |known| known.id);
         }
-        self.0.store(Arc::new(new));
+        self.0.store(Arc::new(old.followed_by(new)));
         Ok(())
     }
 
     /// The endpoints' names, in priority order.
     pub fn names(&self) -> Vec<String> {
-        self.0.load().iter().map(|endpoint| endpoint.name.name().to_owned()).collect()
+        self.0.load().list.iter().map(|endpoint| endpoint.name.name().to_owned()).collect()
     }
 }
 

@@ -124,7 +124,7 @@ impl<S, P> Failover<S, P> {
         let order = (start..endpoints.len())
             .chain(0..start)
             .filter(|&at| bound_to == 0 || endpoints[at].id == bound_to);
-        let is_tried = |at: &usize| tried >> at & 1 == 1;
+        let is_tried = |at: &usize| tried & endpoints[*at].bit != 0;
         let again = order.clone().filter(is_tried).filter(|_| !moving);
         let mut earliest = None::<(Moment, Permit<Tag>)>;
         for at in order.clone().filter(|at| !is_tried(at)).chain(again) {
@@ -139,13 +139,13 @@ impl<S, P> Failover<S, P> {
                 // Otherwise the endpoint after an open one would get its share as well.
                 take_turns((at + endpoints.len() - start) % endpoints.len());
             }
-            if tried & !(1 << at) != 0 || tried == 0 && at != start {
+            if tried & !endpoints[at].bit != 0 || tried == 0 && at != start {
                 self.breakers.shared.events.emit(Some(candidate.origin()), EventKind::Failover);
             }
             trip.wrapped |= is_tried(&at);
-            trip.tried = if is_tried(&at) { 0 } else { tried } | 1 << at;
+            trip.tried = if is_tried(&at) { 0 } else { tried } | endpoints[at].bit;
             trip.endpoint = endpoints[at].id;
-            let others = order.filter(|other| trip.tried >> other & 1 == 0);
+            let others = order.filter(|other| trip.tried & endpoints[*other].bit == 0);
             trip.alternative = self.best_of(others.map(|other| &endpoints[other]));
             return Ok((at, candidate));
         }
@@ -208,14 +208,14 @@ where
         }
         let picked = match ambient::expired() {
             Some(deadline) => Err(Error::expired(deadline, Phase::Sending)),
-            None => self.pick(&endpoints, &mut trip, |endpoint| {
+            None => self.pick(&endpoints.list, &mut trip, |endpoint| {
                 let (method, path) = protocol.method_and_path(&request);
                 shared.live.as_ref()?.pick(&Route { origin: endpoint.name.origin(), method, path })
             }),
         };
         let future = picked.map_or_else(failed, |(at, mut permit)| {
             permit.hurried = is_hurried(protocol, &request, facts);
-            let mut service = endpoints[at].service.clone();
+            let mut service = endpoints.list[at].service.clone();
             let unsent = match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(Ok(())) => {
                     let future = Itinerary::hidden(|| send(&mut service, request, &mut permit));
