@@ -188,3 +188,17 @@ async fn a_hint_given_to_a_lost_hedge_outlives_a_body_that_breaks_off() {
     send(&wrap(retry().buffer_responses(1024), wrap(hedge(), bare(&mock))), get("/")).await.unwrap();
     assert_eq!(arrivals(&mock, began), [0, 100, 20_100]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hint_given_to_a_lost_hedge_binds_a_classifier_that_retries_the_winner() {
+    let buffering = retry().hedge(Hedging::after(ms(100))).unwrap().buffer_responses(1024);
+    for (winner, loser) in [(400, throttled(20)), (200, throttled(20)), (200, throttled(20).stall_body())] {
+        let replies = [Reply::status(winner).delay(secs(1)), loser, Reply::status(204)];
+        let (mock, began) = (Mock::new(Script::sequence(replies)), Instant::now());
+        let picky =
+            retry().classify(|attempt| (attempt.status()? != 204).then_some(steadfast::Outcome::retry()));
+        let inner = wrap(buffering.clone().pause_on_rate_limit(false), bare(&mock));
+        send(&wrap(picky, inner), get("/")).await.unwrap();
+        assert!(arrivals(&mock, began)[2] >= 20_100, "{winner}: {:?}", arrivals(&mock, began));
+    }
+}

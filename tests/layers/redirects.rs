@@ -100,3 +100,14 @@ async fn a_loop_ends_and_credentials_stay_at_their_origin() {
     assert_eq!(ledger.arrived(), 21);
     assert!(ledger.requests()[1..].iter().all(|seen| seen.headers.is_empty()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hint_given_to_a_lost_hedge_outlives_the_redirect_that_won() {
+    for follow_up in [Reply::status(502), Reply::lost(), Reply::ok()] {
+        let told_to_wait = Reply::status(503).header("retry-after", 20);
+        let inner = mock([redirect(303, "/receipt").delay(secs(1)), told_to_wait, follow_up]).0;
+        let hedged = inner.under(exact().hedge(steadfast::Hedging::after(millis(500))).unwrap());
+        let (answer, took) = timed(hedged.under(FollowRedirectLayer::default()).send(get())).await;
+        assert_eq!(report(&answer).retry_after, Some(millis(20_500) - took));
+    }
+}

@@ -173,6 +173,10 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
     }
 
     fn attach(facts: HttpFacts, held: &mut Res::Held, report: Report) {
+        #[cfg(feature = "hyper")]
+        if let Some(wait) = report.retry_after.filter(|_| held.head().status.is_redirection()) {
+            crate::trace::note_wait(wait.into());
+        }
         held.attach(facts, report);
     }
 

@@ -13,7 +13,7 @@ pub(crate) use traced::Marked;
 #[cfg(feature = "hyper")]
 pub use traced::Traced;
 #[cfg(feature = "hyper")]
-pub(crate) use traced::note_redirect;
+pub(crate) use traced::{note_redirect, note_wait};
 
 #[cfg(feature = "hyper")]
 mod traced {
@@ -22,8 +22,9 @@ mod traced {
     use std::pin::Pin;
     use std::task::{Context, Poll, ready};
 
-    use http::{Extensions, Response};
+    use http::{Extensions, Response, StatusCode};
     use pin_project_lite::pin_project;
+    use steadfast_core::kit::{Moment, Span};
     use steadfast_core::protocol::{Facts, Verdict};
     use steadfast_core::{BoxError, Error, Report};
 
@@ -34,6 +35,8 @@ mod traced {
         /// Redirect policies run inside the poll of the future that follows them, so a count that
         /// moved during a poll belongs to that future.
         static REDIRECTS: Cell<u64> = const { Cell::new(0) };
+        /// The wait in the report on a redirect, which is dropped with it when it is followed.
+        static NOT_BEFORE: Cell<Moment> = const { Cell::new(Moment::PAST) };
     }
 
     /// For a redirect policy to call when it is asked about a redirect.
@@ -41,15 +44,20 @@ mod traced {
         REDIRECTS.set(REDIRECTS.get().wrapping_add(1));
     }
 
+    /// For a layer that ends its call with a redirect, when another of its attempts was told to wait.
+    pub(crate) fn note_wait(wait: Span) {
+        NOT_BEFORE.set(NOT_BEFORE.get().max(Moment::now() + wait));
+    }
+
     /// A response that can carry a [`Trace`].
     pub trait Marked {
-        /// Its extensions, if it is a failure.
-        fn if_failed(&mut self) -> Option<&mut Extensions>;
+        /// Its status and its extensions.
+        fn parts(&mut self) -> (StatusCode, &mut Extensions);
     }
 
     impl<B> Marked for Response<B> {
-        fn if_failed(&mut self) -> Option<&mut Extensions> {
-            (self.status().as_u16() >= 400).then(|| self.extensions_mut())
+        fn parts(&mut self) -> (StatusCode, &mut Extensions) {
+            (self.status(), self.extensions_mut())
         }
     }
 
@@ -61,12 +69,18 @@ mod traced {
             future: F,
             facts: HttpFacts,
             redirected: bool,
+            not_before: Moment,
         }
     }
 
     impl<F> Traced<F> {
         pub(crate) fn new(future: F, facts: HttpFacts) -> Self {
-            Self { future, facts: HttpFacts { opaque: false, ..facts }, redirected: false }
+            Self {
+                future,
+                facts: HttpFacts { opaque: false, ..facts },
+                redirected: false,
+                not_before: Moment::PAST,
+            }
         }
     }
 
@@ -75,21 +89,37 @@ mod traced {
 
         fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
             let this = self.project();
-            let before = REDIRECTS.get();
+            let (before, beside) = (REDIRECTS.get(), NOT_BEFORE.replace(Moment::PAST));
             let poll = this.future.poll(cx);
-            *this.redirected |= REDIRECTS.get() != before;
-            Poll::Ready(match ready!(poll) {
+            let redirected = *this.redirected || REDIRECTS.get() != before;
+            (*this.redirected, *this.not_before) = (redirected, NOT_BEFORE.get().max(*this.not_before));
+            NOT_BEFORE.set(beside.max(*this.not_before));
+
+            let result = ready!(poll);
+            let owed =
+                (*this.not_before != Moment::PAST).then(|| (*this.not_before - Moment::now()).duration());
+            let owed = owed.filter(|owed| !owed.is_zero());
+            Poll::Ready(match result {
                 Ok(mut response) => {
-                    if let Some(extensions) = response.if_failed() {
-                        extensions.insert(if *this.redirected { Trace::Redirected } else { Trace::Direct });
-                        // A retry layer below us has reported on the follow-up alone.
-                        if let Some(report) = extensions.get_mut::<Report>() {
-                            report.ambiguous |= *this.redirected;
-                        }
+                    let (status, extensions) = response.parts();
+                    let failed = status.as_u16() >= 400;
+                    if failed {
+                        extensions.insert(if redirected { Trace::Redirected } else { Trace::Direct });
+                    } else if owed.is_some() {
+                        extensions.get_or_insert(Report::of(&Verdict::SUCCESS));
+                    }
+                    // A retry layer below us has reported on the follow-up alone.
+                    if let Some(report) = extensions.get_mut::<Report>() {
+                        report.ambiguous |= failed && redirected;
+                        report.retry_after = report.retry_after.max(owed);
                     }
                     Ok(response)
                 }
-                Err(error) if *this.redirected => Err(this.facts.error(error).revised(Verdict::doubt)),
+                Err(error) if redirected => {
+                    let mut error = this.facts.error(error).revised(Verdict::doubt);
+                    error.report_mut().retry_after = error.retry_after().max(owed);
+                    Err(error)
+                }
                 Err(error) => Err(this.facts.error(error)),
             })
         }

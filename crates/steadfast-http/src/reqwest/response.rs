@@ -107,8 +107,8 @@ impl Held for HeldResponse {
 }
 
 impl Marked for Response {
-    fn if_failed(&mut self) -> Option<&mut Extensions> {
-        (self.status().as_u16() >= 400).then(|| self.extensions_mut())
+    fn parts(&mut self) -> (http::StatusCode, &mut Extensions) {
+        (self.status(), self.extensions_mut())
     }
 }
 

@@ -13,7 +13,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     pub(crate) fn cut_short(&mut self, error: Error, call: &Call<S, P, Req>) -> Result<P::Output, Error> {
         let verdict = error.verdict();
         self.legs.iter().for_each(|leg| call.emit_attempt(leg.number, &verdict, Some(error.kind())));
-        self.write_off_legs();
+        self.write_off_legs(call);
         let why = match error.report().gave_up {
             Some(why) => why,
             None if verdict.out_of_time => GaveUp::Deadline,
@@ -26,15 +26,18 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         self.finish(Landing::new(Err(error), verdict, None), Some(why), call)
     }
 
-    /// Counts the legs that will never land.
-    fn write_off_legs(&mut self) {
+    /// Counts the legs that will never land, and heeds any whose head has already asked for a wait.
+    fn write_off_legs(&mut self, call: &Call<S, P, Req>) {
+        if let Some(hint) = self.legs.iter().filter_map(|leg| leg.hint(call)).max() {
+            self.heed(Some(hint), Moment::now());
+        }
         self.tally.attempts += self.legs.len() as u32;
         self.tally.ambiguous |= self.is_in_flight();
     }
 
     /// Gives up on the legs that lost to leg `winner`.
-    pub(super) fn drop_losers(&mut self, winner: u32) {
-        self.write_off_legs();
+    pub(super) fn drop_losers(&mut self, winner: u32, call: &Call<S, P, Req>) {
+        self.write_off_legs(call);
         // A later attempt that lost to an earlier one was never given a fair chance.
         let later = self.legs.partition_point(|leg| leg.number < winner);
         Itinerary::drop_excused(self.legs.split_off(later));
@@ -82,7 +85,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             self.tally.ambiguous && (verdict.delivery != Delivery::Succeeded || verdict.provisional);
         report.gave_up = gave_up;
         report.retry_after = result.as_ref().err().and_then(Error::retry_after).or(report.retry_after);
-        if self.not_before != Moment::PAST && gave_up.is_some_and(|why| why != GaveUp::NotRetryable) {
+        if self.not_before != Moment::PAST {
             // What another attempt was told still holds.
             let owed = (self.not_before - Moment::now()).duration();
             report.retry_after = report.retry_after.max(Some(owed).filter(|owed| !owed.is_zero()));

@@ -122,7 +122,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             }
             Err(gave_up) => {
                 self.note_latency(&landing.verdict, call);
-                self.drop_losers(leg.number);
+                self.drop_losers(leg.number, call);
                 Some(self.finish(landing, gave_up, call))
             }
         }
@@ -138,6 +138,11 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         let doubtful = below.is_some_and(|below| below.ambiguous);
         self.tally.attempts += below.map_or(1, |below| below.attempts);
         self.tally.ambiguous |= doubtful && verdict.provisional;
+        if !landing.is_rejection() {
+            // A hedge layer below may have been told to wait by an attempt other than this one.
+            let told = below.and_then(|below| below.retry_after).filter(|wait| !wait.is_zero());
+            landing.verdict.hint = verdict.hint.max(told.map(Span::new));
+        }
         if verdict.delivery == Delivery::Succeeded {
             return landing;
         }
@@ -149,11 +154,6 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         if several && landing.result.is_ok() {
             // Unlike an error, a response can't say whether the attempts before it were processed.
             recall_earlier_attempt(&mut landing.verdict);
-        }
-        if !landing.is_rejection() {
-            // A hedge layer below may have been told to wait by an attempt other than this one.
-            let told = below.and_then(|below| below.retry_after).filter(|wait| !wait.is_zero());
-            landing.verdict.hint = verdict.hint.max(told.map(Span::new));
         }
         call.saved.review(landing.result.as_ref().map(P::evidence), &mut landing.verdict);
         landing

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use steadfast_core::Error;
+use steadfast_core::kit::Span;
 use steadfast_core::protocol::{Advice, Facts};
 
 use super::{Drives, Inner};
@@ -30,6 +31,15 @@ pub(super) struct Leg<F, H> {
 impl<F, H> Leg<F, H> {
     pub(super) fn first(stage: Stage<F, H>) -> Self {
         Self { stage, number: 1, passes: Vec::new() }
+    }
+
+    /// The wait that its head asks for, while its body is still being buffered.
+    pub(super) fn hint<S: Inner<Req>, P: Drives<S, Req, Held = H>, Req>(
+        &self,
+        call: &Call<S, P, Req>,
+    ) -> Option<Span> {
+        let Stage::Buffering(held) = &self.stage else { return None };
+        call.settings().usable_hint(&P::verdict(call.facts, held))
     }
 
     /// Ready with the response, buffered if the settings ask for that, or the error.

@@ -6,7 +6,7 @@ use steadfast_core::EventKind;
 use steadfast_core::kit::{Alternative, Moment, ambient};
 use steadfast_core::protocol::{Advice, Delivery, Saved, Schedule, Verdict};
 
-use super::{Course, Drives, Inner, Next, OWED_BELOW, Stage};
+use super::{Course, Drives, Inner, Next, OWED_BELOW};
 use crate::call::Call;
 use crate::gate::{self, Grounds};
 use crate::hedge::{self, HedgeDelay};
@@ -61,10 +61,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
             self.alarm.wake_at(at, cx);
             return Poll::Pending;
         }
-        let told_to_wait = self.legs.iter().any(|leg| match &leg.stage {
-            Stage::Buffering(held) => P::verdict(call.facts, held).hint.is_some(),
-            _ => false,
-        });
+        let told_to_wait = self.legs.iter().any(|leg| leg.hint(call).is_some());
         self.steer(false, &mut call.trip);
         let nowhere_to_go = call.trip.moving && call.trip.alternative == Alternative::None;
         let ready = !(told_to_wait || nowhere_to_go)

@@ -128,6 +128,12 @@ impl<P> HedgeLayer<P> {
         Self(self.0.on_event(listener))
     }
 
+    /// Makes the jitter repeatable, for tests. Only a service config's `retryPolicy` has any here.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self(self.0.seed(seed))
+    }
+
     /// Sends no hedge while `control` holds the request's scope. Give it the handle of the retry
     /// layer around it.
     #[must_use]
