@@ -51,6 +51,22 @@ async fn readiness_and_the_head_share_the_limit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_wait_for_readiness_that_no_call_followed_is_not_charged_to_a_later_one() {
+    for held_for in [millis(4900), secs(61)] {
+        let limited = mock(Reply::ok().delay(secs(1))).0.under(ConcurrencyLimitLayer::new(1));
+        let (mut hog, mut client) = (limited.0.clone(), limited.under(timeout(5)).0);
+        hog.ready().await.unwrap();
+        tokio::spawn(async move {
+            tokio::time::sleep(held_for).await;
+            drop(hog);
+        });
+        client.ready().await.unwrap();
+        tokio::time::sleep(secs(55)).await;
+        client.oneshot(get()).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stalled_body_ends_and_a_long_steady_one_does_not() {
     let (result, took) = download(timeout(5), Reply::ok().body("x").stall_body()).await;
     assert_eq!((fired(&result.unwrap_err()), took), ((Limit::BodyIdle, Phase::Body), secs(5)));
