@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use steadfast::{BreakerState, ErrorKind, Scope};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::backend::Habits;
 use crate::caller::{Caller, Told};
@@ -13,6 +14,8 @@ use crate::order::{ORIGIN, Order};
 use crate::spy::{Controlled, Holds};
 use crate::stack::{Part, Stack};
 use crate::world::{Record, STALL, World};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub fn run(seed: u64, logged: bool) -> Record {
     let runtime =
@@ -43,8 +46,17 @@ async fn play(world: &World) {
             sleep(world.millis(&[0, 10, 100, 500])).await;
         }
     }
-    for call in calls {
-        call.await.unwrap();
+    // tower's buffer keeps the readiness that it got for a call which has since been dropped, until its
+    // next call. That may be the only permit below it, so later traffic gives this stall an end too.
+    let mut ended = try_join_all(calls);
+    if let Ok(told) = timeout(DAY, &mut ended).await {
+        told.unwrap();
+    } else {
+        if stack.buffer_may_hoard() {
+            world.count("seen: a buffer hoarded a permit");
+            caller.clone().call(|_| Order::plain(), None).await;
+        }
+        ended.await.unwrap();
     }
 
     habits.healed.store(true, Ordering::Relaxed);

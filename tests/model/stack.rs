@@ -102,6 +102,12 @@ impl Stack {
         (stack, client)
     }
 
+    /// Whether a buffer stands above something that gives out permits.
+    pub fn buffer_may_hoard(&self) -> bool {
+        let mut below = self.parts.iter().skip_while(|part| **part != Part::Buffer).skip(1);
+        below.any(|part| matches!(part, Part::Buffer | Part::Limit))
+    }
+
     /// A layer that hedges can't hear of a hint that a layer below it is still waiting out.
     fn hears_hints(&self) -> bool {
         let hedges = |part: &Part| {
@@ -134,7 +140,7 @@ impl Stack {
                 let (hedging, controlled) = (self.hedging(), self.control());
                 let inner = spy::below_resender(&world, &controlled, 1 + hedging.max_hedges, None, inner);
                 let layer = HedgeLayer::new(hedging).unwrap().replay_limit(world.pick(&[64, 1 << 18]));
-                let layer = layer.protocol(self.rules()).with_control(controlled.control);
+                let layer = layer.protocol(self.rules()).with_control(controlled.control).seed(at as u64);
                 spy::above_resender(boxed(layer.on_event(self.listener(at)).layer(inner)))
             }
             Part::Breaker => {
