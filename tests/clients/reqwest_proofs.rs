@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::sync::{Arc, Mutex};
 
-use reqwest_middleware::{ClientBuilder, ClientWithMiddleware};
+use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next};
 use steadfast::reqwest::ErrorExt;
 use steadfast::{ErrorKind, Report, ResilienceLayer, ResponseExt};
 use steadfast_test::{ClosedPort, Reply, Script, Server};
@@ -170,4 +170,50 @@ async fn the_tower_form_knows_of_a_redirect_too_and_prints_no_url() {
         }
         assert_eq!(server.ledger().arrived(), 2);
     }
+}
+
+/// Sends the request, and then answers with the result of a GET of its own.
+struct FollowUp(String);
+
+#[async_trait::async_trait]
+impl Middleware for FollowUp {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut http::Extensions,
+        next: Next<'_>,
+    ) -> reqwest_middleware::Result<reqwest::Response> {
+        next.run(request, extensions).await?;
+        Ok(builder().build()?.get(&self.0).send().await?)
+    }
+}
+
+#[tokio::test]
+async fn the_failure_of_a_later_middlewares_own_request_proves_nothing() {
+    let (closed, early) = (ClosedPort::reserve(), Server::start(Reply::status(425)).await);
+    for url in [closed.url("/pay"), early.url("/pay")] {
+        let server = Server::start(Reply::ok()).await;
+        let client = ClientBuilder::from_client(own(builder(), quick())).with(FollowUp(url)).build();
+        let report = post(&client, server.url("/pay")).await;
+        assert_eq!((server.ledger().ran(), report.ambiguous), (1, true));
+    }
+}
+
+#[tokio::test]
+async fn stacked_middleware_neither_multiplies_attempts_nor_nests_errors() {
+    let server = Server::start(Reply::lost()).await;
+    let client = ClientBuilder::from_client(own(builder(), quick())).with(quick()).build();
+    let error = client.get(server.url("/")).send().await.unwrap_err();
+    let error = error.steadfast().unwrap();
+    assert_eq!((server.ledger().arrived(), error.attempts(), error.kind()), (4, 4, ErrorKind::Transport));
+}
+
+#[tokio::test]
+async fn a_pending_call_prints_no_url() {
+    use tower::{Layer, Service};
+    let (mut client, closed) = (steadfast::reqwest::Client::new(builder()).unwrap(), ClosedPort::reserve());
+    let request = || builder().build().unwrap().get(closed.url("/s3cret?s3cret")).build().unwrap();
+    let mut plain = steadfast::TimeoutLayer::default().layer(builder().build().unwrap());
+    let printed = format!("{:?} {:?}", client.call(request()), plain.call(request()));
+    assert!(!printed.contains("s3cret"), "{printed}");
 }

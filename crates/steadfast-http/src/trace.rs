@@ -63,13 +63,19 @@ mod traced {
 
     pin_project! {
         /// A response future that remembers whether a redirect was followed.
-        #[derive(Debug)]
         pub struct Traced<F> {
             #[pin]
             future: F,
             facts: HttpFacts,
             redirected: bool,
             not_before: Moment,
+        }
+    }
+
+    /// Leaves out the inner future, since reqwest's prints its URL.
+    impl<F> std::fmt::Debug for Traced<F> {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("Traced").field("redirected", &self.redirected).finish_non_exhaustive()
         }
     }
 

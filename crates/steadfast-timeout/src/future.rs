@@ -1,5 +1,6 @@
 //! The response future.
 
+use std::fmt;
 use std::future::Future;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -14,7 +15,6 @@ use crate::clock::Clock;
 
 pin_project! {
     /// The response future of [`Timeout`](crate::Timeout).
-    #[derive(Debug)]
     #[must_use = "futures do nothing unless polled"]
     pub struct TimeoutFuture<F, X> {
         // `None` if the request was not sent.
@@ -60,5 +60,12 @@ where
             }
         };
         Poll::Ready(Err(clock.fail(error)))
+    }
+}
+
+/// Leaves out the inner future, since reqwest's prints its URL.
+impl<F, X> fmt::Debug for TimeoutFuture<F, X> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TimeoutFuture").field("sent", &self.inner.is_some()).finish_non_exhaustive()
     }
 }

@@ -29,9 +29,10 @@ use ::reqwest::{Request, Response};
 use http::Extensions;
 use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use steadfast_core::kit::Lock;
+use steadfast_core::protocol::Verdict;
 use steadfast_core::{BoxError, Error};
 pub use steadfast_http::reqwest::Client;
-use steadfast_http::reqwest::RequestWithExtensions;
+use steadfast_http::reqwest::{Destination, RequestWithExtensions};
 use tower::ServiceExt;
 
 use crate::ResilienceLayer;
@@ -129,13 +130,21 @@ impl<'a> tower::Service<RequestWithExtensions> for Rest<'a, '_> {
         RequestWithExtensions(request, mut extensions): RequestWithExtensions,
     ) -> Self::Future {
         let Self { next, traced, latest } = self.clone();
-        let send = async move |request| {
+        let send = async move |request: Request| {
+            let destination = Destination::of(request.url());
             let result = next.run(request, &mut extensions).await;
             **latest.lock() = extensions;
-            result.map_err(|error| match error {
-                reqwest_middleware::Error::Reqwest(error) => BoxError::from(error),
-                reqwest_middleware::Error::Middleware(error) => error.into(),
-            })
+            let result = match result {
+                Ok(response) => Ok(response),
+                Err(reqwest_middleware::Error::Reqwest(error)) => Err(error),
+                Err(reqwest_middleware::Error::Middleware(error)) => {
+                    // Ours stays flat, but it may be about another call that the middleware made.
+                    let ours = error.downcast::<Error>().map(|ours| ours.revised(Verdict::doubt));
+                    return Err(ours.map_or_else(BoxError::from, BoxError::from));
+                }
+            };
+            destination.check(result.as_ref());
+            result.map_err(BoxError::from)
         };
         Box::pin(
             async move { if traced { Ok(Client::trace(request, send).await?) } else { send(request).await } },

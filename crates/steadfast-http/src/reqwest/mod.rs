@@ -9,7 +9,8 @@ use std::future::Future;
 use std::task::{Context, Poll};
 
 use reqwest::redirect::Policy;
-use reqwest::{ClientBuilder, Request, Response};
+use reqwest::{ClientBuilder, Request, Response, Url};
+use steadfast_core::kit::Key;
 use steadfast_core::protocol::Protocol;
 use steadfast_core::{BoxError, Error};
 
@@ -25,6 +26,30 @@ pub use request::RequestWithExtensions;
 /// reqwest prints the whole URL, query included, in its errors.
 pub(crate) fn without_url(error: BoxError) -> BoxError {
     error.downcast::<reqwest::Error>().map_or_else(|other| other, |error| Box::new(error.without_url()))
+}
+
+/// Where a request was sent, less the query, which middleware may add a signature to.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Destination(Key);
+
+impl Destination {
+    pub fn of(url: &Url) -> Self {
+        Self(Key::of((url.authority(), url.path())))
+    }
+
+    /// Middleware can hand back the failure of a request of its own, made after ours had run. Within
+    /// [`Client::trace`], this has one from elsewhere count as a redirect's follow-up would.
+    pub fn check(self, result: Result<&Response, &reqwest::Error>) {
+        let url = match result {
+            Ok(response) if response.status().as_u16() < 400 => return,
+            Ok(response) => Some(response.url()),
+            Err(error) => error.url(),
+        };
+        if url.map(Self::of) != Some(self) {
+            note_redirect();
+        }
+    }
 }
 
 /// A `reqwest::Client` that records the redirects that it follows, and makes no retries of its own.
