@@ -3,6 +3,8 @@
 #[path = "../../examples/support/shop/mod.rs"]
 mod shop;
 mod support;
+#[path = "../common/tls.rs"]
+mod tls;
 
 mod axum_server;
 mod certificates;

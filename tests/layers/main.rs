@@ -19,3 +19,5 @@ mod responses;
 mod settings;
 mod support;
 mod timeouts;
+#[path = "../common/tls.rs"]
+mod tls;

@@ -10,6 +10,7 @@
 //! | `tonic` | tonic's bodies, errors and `Status`; service configs and descriptor sets |
 //! | `axum` | axum's bodies and matched routes |
 //! | `reqwest` | reqwest's requests, responses and errors |
+//! | `rustls` | telling a passing TLS fault from a lasting one |
 #![forbid(unsafe_code)]
 
 mod attempt;

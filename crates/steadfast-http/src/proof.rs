@@ -89,11 +89,26 @@ pub(crate) fn chain(error: Cause<'_>) -> impl Iterator<Item = Cause<'_>> {
 /// Nothing was sent. The only question is whether trying again could help.
 fn connect(cause: Cause<'_>) -> Reading {
     let permanent = chain(cause).any(|error| {
-        // rustls refuses a certificate as `InvalidData`; the TCP connector refuses a URL with no cause.
-        error.downcast_ref::<io::Error>().is_some_and(|io| io.kind() == io::ErrorKind::InvalidData)
+        // The TCP connector refuses a URL with no cause.
+        error.downcast_ref().is_some_and(is_lasting_tls_fault)
             || error.is::<TcpConnectError>() && error.source().is_none()
     });
     if permanent { UNSENDABLE } else { UNREACHABLE }
+}
+
+/// All of rustls's errors come as `InvalidData`. Most mean that the two sides do not suit each other:
+/// a certificate, a version, or a port that does not speak TLS.
+fn is_lasting_tls_fault(error: &io::Error) -> bool {
+    #[cfg(feature = "rustls")]
+    if let Some(tls) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        use rustls::AlertDescription::{BadRecordMac, CloseNotify, InternalError, UserCanceled};
+        use rustls::Error::{AlertReceived, DecryptError};
+        return !matches!(
+            tls,
+            DecryptError | AlertReceived(InternalError | BadRecordMac | CloseNotify | UserCanceled)
+        );
+    }
+    error.kind() == io::ErrorKind::InvalidData
 }
 
 fn connection(error: &hyper::Error, facts: HttpFacts) -> Reading {

@@ -39,6 +39,7 @@
 //! | `tonic` | tonic's channels and servers; service configs; `grpc::is_ambiguous` |
 //! | `axum` | axum's bodies and routes |
 //! | `reqwest` | reqwest's client, as a tower service and as a middleware |
+//! | `rustls` | retries for a TLS handshake that fails for a passing reason, not a bad certificate |
 //! | `serde` | `Config`, and changing it while running |
 //! | `tracing`, `metrics` | every event as a trace event, and as a metric |
 #![forbid(unsafe_code)]
