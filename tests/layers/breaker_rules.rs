@@ -144,3 +144,20 @@ async fn a_callers_tiny_deadlines_cannot_open_it() {
         assert_eq!(handle.state(API), BreakerState::Closed);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn our_own_attempt_limit_counts_under_a_callers_longer_deadline() {
+    let (stalled, _) = mock(Reply::stall());
+    let call = || with_header(with_header(post(), "content-type", "application/grpc"), "grpc-timeout", "10S");
+    let (alone, whole) = (opens_after(2), ResilienceLayer::default().breaker(|_| opens_after(2)));
+    for (handle, client) in [
+        (alone.handle(), stalled.under(timeout(1)).under(alone)),
+        (whole.breaker_handle(), stalled.under(whole.attempt_timeout(secs(1)))),
+    ] {
+        for _ in 0..2 {
+            let (answer, took) = timed(client.send(call())).await;
+            assert_eq!((answer.unwrap_err().kind(), took), (ErrorKind::Timeout, secs(1)));
+        }
+        assert_eq!(handle.state(API), BreakerState::Open);
+    }
+}

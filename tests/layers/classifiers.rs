@@ -101,3 +101,15 @@ async fn a_breaker_takes_both_kinds_of_classifier() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_success_that_a_closure_retries_is_not_sent_earlier_than_it_asked() {
+    let throttled = || Outcome::Fail(Error::rate_limited("the body says so"));
+    let outcomes: [fn() -> Outcome; 3] = [Outcome::retry, || Outcome::retry_after(secs(1)), throttled];
+    for outcome in outcomes {
+        let (inner, ledger) = mock([Reply::status(202).header("retry-after", 20), Reply::ok()]);
+        let layer = quick().classify(move |attempt| (attempt.status()? == 202).then(outcome));
+        assert_eq!(inner.under(layer).send(get()).await.unwrap().status(), 200);
+        assert_eq!(gaps(&ledger), [secs(20)], "{:?}", outcome());
+    }
+}

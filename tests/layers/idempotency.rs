@@ -153,3 +153,33 @@ async fn an_outer_retry_layer_is_not_misled_by_an_inner_ones_last_attempt() {
     assert!(client.send(post()).await.unwrap_err().is_ambiguous());
     assert_eq!(ledger.arrived(), 4);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_redirect_elsewhere_does_not_end_the_ambiguity() {
+    for (status, ambiguous) in
+        [(301, true), (302, true), (307, true), (308, true), (303, false), (304, false)]
+    {
+        for layers in [1, 2] {
+            let (inner, _) = mock([Reply::lost(), Reply::status(status).ran(false)]);
+            // The classifier has the outer layer write a report of its own.
+            let outer = || quick().classify(|_| None::<Outcome>);
+            let client = if layers == 1 { inner.under(quick()) } else { inner.under(quick()).under(outer()) };
+            let first = report(&client.send(keyed(post())).await);
+            assert_eq!((first.attempts, first.ambiguous), (2, ambiguous), "{status} under {layers}");
+            assert!(!report(&client.send(keyed(post())).await).ambiguous, "{status} under {layers}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mark_may_name_its_route_by_url() {
+    for route in ["http://api.test/transfer", "PUT http://API.test:80/trans*", "/transfer?dry_run=0"] {
+        let client = mock(Reply::lost()).0.under(quick().unrepeatable(route));
+        let attempts = async |url| report(&client.send(request(Method::PUT, url)).await).attempts;
+        assert_eq!(attempts("http://api.test/transfer?dry_run=0").await, 1, "{route}");
+        assert_eq!(attempts("http://api.test/notes").await, 4, "{route}");
+        assert_eq!(attempts("http://other.test/transfer").await == 1, route.starts_with('/'), "{route}");
+    }
+    let client = mock(Reply::lost()).0.under(quick().unrepeatable(API));
+    assert_eq!(report(&client.send(get_at("/anything")).await).attempts, 1);
+}

@@ -87,3 +87,21 @@ async fn nothing_shows_userinfo_path_query_or_header_values() {
     assert!(["Retry", "Pause", "Breaker", "GaveUp"].iter().all(|event| said.contains(event)), "{said}");
     assert!(!said.to_uppercase().contains("MARKER"), "{said}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_with_no_time_at_all_makes_no_attempt_and_blames_no_server() {
+    let (inner, ledger) = mock(Reply::ok());
+    assert_eq!(
+        message(inner.under(timeout(0)), post()).await,
+        "timed out after 0ns waiting to send the request; the request was not sent (0 attempts)"
+    );
+    let breaker = opens_after(1);
+    for client in [
+        inner.under(timeout(0)).under(breaker.clone()).under(exact()),
+        inner.under(ResilienceLayer::default().timeout(Duration::ZERO)),
+    ] {
+        let (answer, took) = timed(client.send(get())).await;
+        assert_eq!((answer.unwrap_err().attempts(), took), (0, Duration::ZERO));
+    }
+    assert_eq!((breaker.handle().state(API), ledger.arrived()), (BreakerState::Closed, 0));
+}

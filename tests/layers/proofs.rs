@@ -1,9 +1,10 @@
 //! What each kind of result proves: whether it ran, who is tried again, and what the breaker hears.
 
 use hyper_util::{client::legacy, rt::TokioExecutor};
-use tokio::net::TcpListener;
+use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
+use crate::tls;
 
 #[derive(Debug, PartialEq)]
 enum Breaker {
@@ -148,32 +149,40 @@ async fn a_bad_uri_gets_one_attempt() {
     }
 }
 
+fn over_tls() -> Client {
+    legacy::Client::builder(TokioExecutor::new()).build(tls::connector()).erase()
+}
+
 #[tokio::test]
 async fn an_untrusted_certificate_gets_one_attempt() {
-    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
-    let key = identity.signing_key.serialize_der().try_into().unwrap();
-    #[allow(deprecated, reason = "the other provider is a long C build")]
-    let ring = Arc::new(rustls::crypto::ring::default_provider());
-    let config = rustls::ServerConfig::builder_with_provider(ring.clone());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("https://{}/", listener.local_addr().unwrap());
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            drop(acceptor.accept(socket).await);
-        }
-    });
+    let url = format!("https://{}/", tls::self_signed().await);
+    assert_eq!(proof(&over_tls(), &url).await, UNSENDABLE);
+    assert_eq!(kind(&over_tls(), &url).await, ErrorKind::Unsendable);
+}
 
-    let trust =
-        rustls::ClientConfig::builder_with_provider(ring).with_safe_default_protocol_versions().unwrap();
-    let trust = trust.with_root_certificates(rustls::RootCertStore::empty());
-    let tls = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(trust.with_no_client_auth());
-    let client =
-        legacy::Client::builder(TokioExecutor::new()).build(tls.https_only().enable_http1().build()).erase();
-    assert_eq!(proof(&client, &url).await, UNSENDABLE);
-    assert_eq!(kind(&client, &url).await, ErrorKind::Unsendable);
+#[tokio::test]
+async fn a_handshake_that_fails_for_a_passing_reason_is_retried() {
+    let alert = |description| vec![21, 3, 3, 0, 2, 2, description];
+    let (internal_error, protocol_version, half_a_record) = (alert(80), alert(70), vec![22, 3, 3, 0, 90, 2]);
+    for (greeting, expected) in [
+        (Vec::new(), NOT_SENT),
+        (half_a_record, NOT_SENT),
+        (internal_error, NOT_SENT),
+        (protocol_version, UNSENDABLE),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec(), UNSENDABLE),
+    ] {
+        let bytes = Bytes::from(greeting.clone());
+        let addr = tls::listen(move |mut socket| {
+            let bytes = bytes.clone();
+            async move {
+                socket.write_all(&bytes).await?;
+                socket.shutdown().await?;
+                // Closing with the client's hello unread would reset the connection.
+                tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
+            }
+        });
+        assert_eq!(proof(&over_tls(), &format!("https://{}/", addr.await)).await, expected, "{greeting:?}");
+    }
 }
 
 #[tokio::test]
@@ -232,6 +241,14 @@ async fn a_conflict_on_a_key_is_ambiguous_and_retried_only_behind_our_own_attemp
     let (inner, _) = mock([Reply::lost(), Reply::status(409), Reply::status(409), Reply::ok()]);
     let response = inner.under(quick()).send(keyed(post())).await.unwrap();
     assert_eq!((response.status().as_u16(), response.report().ambiguous), (200, false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_retry_layer_to_say_that_there_was_no_key_a_conflict_is_ambiguous() {
+    let (inner, _) = mock(Reply::status(409));
+    for client in [inner.under(timeout(1)), inner.under(opens_after(2))] {
+        assert!(report(&client.send(keyed(post())).await).ambiguous);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -119,3 +119,22 @@ async fn it_sheds_an_outage_and_recovers_on_a_real_socket() {
     pay().await.unwrap();
     assert_eq!(server.ledger().ran(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_attempt_limit_bounds_a_gap_in_the_body_only_while_a_retry_could_follow() {
+    let slow = || Reply::ok().chunks(["one", "two", "three"]).gap(secs(20));
+    let buffering = |bytes| default().retry(move |retry| retry.buffer_responses(bytes));
+    let late_second_chunk = || Reply::ok().chunks(["one", "two"]).gap(secs(20));
+    let events = slow().header("content-type", "text/event-stream");
+    for (layer, reply, request) in
+        [(buffering(64), events, get()), (buffering(64), late_second_chunk(), post())]
+    {
+        let (inner, ledger) = mock(reply);
+        let result = async { text(inner.under(layer.timeout(secs(100))).send(request).await?).await }.await;
+        assert!(result.is_ok_and(|text| text.starts_with(b"onetwo")) && ledger.arrived() == 1);
+    }
+
+    let (inner, _) = mock(Reply::ok().body("past the buffer").stall_body());
+    let (result, took) = timed(text(inner.under(buffering(2)).send(get()).await.unwrap())).await;
+    assert_eq!((fired(&result.unwrap_err()).0, took), (Limit::BodyIdle, secs(30)));
+}

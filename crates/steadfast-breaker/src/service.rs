@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use steadfast_core::kit::{Itinerary, Moment, Span, ambient, aside};
 use steadfast_core::protocol::{Classify, Protocol};
-use steadfast_core::{BoxError, Error, Phase};
+use steadfast_core::{BoxError, Error};
 use steadfast_http::Http;
 use tower::Service;
 
@@ -97,7 +97,7 @@ impl<S: Clone, P> CircuitBreaker<S, P> {
         let mut permit = Permit::new(shared.clone(), picked, protocol.target(&request), self.id);
         permit.hurried = is_hurried(protocol, &request, facts);
         let unsent = if let Some(deadline) = ambient::expired() {
-            Unsent::Failed(Error::expired(deadline, Phase::Sending))
+            Unsent::Failed(Error::too_late(deadline))
         } else {
             match permit.acquire() {
                 Ok(()) => {

@@ -107,7 +107,7 @@ impl fmt::Display for Report {
             (Some(GaveUp::NotRepeatable), Some(method)) => {
                 write!(f, "; {stopped}: {method} is not idempotent")?;
             }
-            (Some(GaveUp::Rejected), _) if self.attempts == 0 => {}
+            (Some(GaveUp::Rejected | GaveUp::NotRetryable), _) if self.attempts == 0 => {}
             (Some(why), _) => write!(f, "; {stopped}: {why}")?,
             (None, _) => {}
         }

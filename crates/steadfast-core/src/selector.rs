@@ -13,6 +13,8 @@ use crate::protocol::Route;
 ///
 /// A string converts to one: `"/v1/search"`, `"POST /v1/orders/{id}/quote"`, `"/shop.Catalog/Get*"`.
 /// In a path, `*` stands for any text and `{name}` for one segment. The leading slash is optional.
+/// A URL in place of the path names its origin too, and with no path stands for all of that origin.
+/// A query is ignored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selector {
     origin: Option<Key>,
@@ -73,7 +75,12 @@ impl From<&str> for Selector {
             Some((method, path)) => (Some(method.to_ascii_uppercase().into()), path.trim_start()),
             None => (None, route.trim()),
         };
-        Self { origin: None, method, paths: vec![Pattern::new(path)] }
+        let path = path.find(['?', '#']).map_or(path, |end| &path[..end]);
+        let Some((_, rest)) = path.split_once("://").filter(|(scheme, _)| !scheme.contains('/')) else {
+            return Self { origin: None, method, paths: vec![Pattern::new(path)] };
+        };
+        let paths = rest.find('/').map(|start| Pattern::new(&rest[start..])).into_iter().collect();
+        Self { origin: None, method, paths }.origin(path)
     }
 }
 

@@ -100,7 +100,7 @@ pub struct Verdict {
     pub advice: Advice,
     /// The server is throttling us.
     pub rate_limited: bool,
-    /// The attempt ended because a deadline passed.
+    /// The attempt ended because a deadline passed, which may have been the caller's.
     pub out_of_time: bool,
     /// The request reached the server, which turned it away unread.
     pub turned_away: bool,
@@ -108,6 +108,8 @@ pub struct Verdict {
     pub doubted: bool,
     /// The real status is still to come, at the end of the body.
     pub provisional: bool,
+    /// It is no failure, but the server only pointed elsewhere, which says nothing of earlier attempts.
+    pub diverted: bool,
     /// The response's status.
     pub code: Option<Code>,
     /// How long the server asked us to wait.
@@ -140,9 +142,15 @@ impl Verdict {
             turned_away: false,
             doubted: false,
             provisional: false,
+            diverted: false,
             code: None,
             hint: None,
         }
+    }
+
+    /// Whether it is a success after which it no longer matters that an earlier attempt may have run.
+    pub fn settles(&self) -> bool {
+        self.delivery == Delivery::Succeeded && !self.provisional && !self.diverted
     }
 
     /// Withdraws any claim that a failed request did not run, because an earlier one went out: the

@@ -29,9 +29,9 @@ pub struct HttpFacts {
 }
 
 impl HttpFacts {
-    /// For a request that we never saw.
+    /// For a request that we never saw, so the worst is assumed.
     pub(crate) const UNKNOWN: Self =
-        Self { grpc: false, keyed: false, bodyless: true, opaque: false, inbound: false };
+        Self { grpc: false, keyed: true, bodyless: true, opaque: false, inbound: false };
 
     #[inline(always)]
     pub(crate) fn is_plain_success(self, status: StatusCode) -> bool {
@@ -45,6 +45,8 @@ impl HttpFacts {
         if self.is_plain_success(head.status) {
             let mut verdict = Verdict::SUCCESS;
             verdict.code = Some(Code::Http(head.status.as_u16()));
+            // 303 points at the result of a request that ran, and 304 is the answer itself.
+            verdict.diverted = matches!(head.status.as_u16(), 300..=302 | 305..);
             return verdict;
         }
         self.unusual_verdict(head)

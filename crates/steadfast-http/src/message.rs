@@ -334,7 +334,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> Held for Response<R
 /// says whether the request may have taken effect all the same.
 pub trait ResponseExt {
     /// How the call went: attempts, ambiguity, why retrying stopped, and the server's hint. With no
-    /// retry layer in the stack, it is what the status alone says.
+    /// retry layer in the stack, it is what the status alone says, and a 409 is ambiguous.
     fn report(&self) -> Report;
 }
 

@@ -147,6 +147,10 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
         facts.verdict(held.head())
     }
 
+    fn hint(held: &Res::Held) -> Option<Span> {
+        crate::hint::delay(held.head().headers)
+    }
+
     #[inline]
     fn has_classifier(&self) -> bool {
         self.rules.get().is_some_and(|rules| rules.classifier.is_some())

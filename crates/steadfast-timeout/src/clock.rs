@@ -157,8 +157,18 @@ impl Clock {
                 (extras.body_end(), extras.progress.take().filter(|_| limits.has(Limits::GENTLE)))
             }
         };
-        let (idle, idle_is_explicit) = (limits.idle(), limits.has(Limits::IDLE_IS_EXPLICIT));
-        BodyLimits { idle, idle_is_explicit, end, progress, events: mem::take(&mut self.events) }
+        let idle_is_explicit = limits.has(Limits::IDLE_IS_EXPLICIT);
+        // An attempt's limit is there to bring on a retry, so it ends where the chance of one does.
+        let idle_while_buffered = !idle_is_explicit && limits.is_for(Limits::ATTEMPT);
+        let idle = if idle_while_buffered { limits.own.span() } else { limits.idle() };
+        BodyLimits {
+            idle,
+            idle_is_explicit,
+            idle_while_buffered,
+            end,
+            progress,
+            events: mem::take(&mut self.events),
+        }
     }
 
     /// Tells listeners if it was this layer's limit that fired.

@@ -147,13 +147,14 @@ impl<S, P> Timeout<S, P> {
         }
         clock.complete(body, progress);
         let own = &mut clock.limits.own;
-        let mut too_late = self.wait.take().and_then(|wait| wait.charge(own));
+        let mut error =
+            self.wait.take().and_then(|wait| wait.charge(own)).map(|at| Error::expired(at, Phase::Sending));
         if own.span() == Span::ZERO {
             *own = own.started(Moment::now());
-            too_late = Some(*own);
+            error = Some(Error::too_late(*own));
         }
-        if let Some(deadline) = too_late.or_else(ambient::expired) {
-            clock.extras().unsent = Some(facts.present(Error::expired(deadline, Phase::Sending)));
+        if let Some(error) = error.or_else(|| ambient::expired().map(Error::too_late)) {
+            clock.extras().unsent = Some(facts.present(error));
             return (clock.limits, clock.extras.take());
         }
         let announced = ambient::announced().min(clock.announced());

@@ -118,7 +118,8 @@ impl<P: 'static> ResilienceLayer<P> {
     }
 
     /// Limits each attempt until the response head. With [`RetryLayer::buffer_responses`] and no
-    /// [`idle_timeout`](Self::idle_timeout) it also limits each gap in the body, so that a stall is retried.
+    /// [`idle_timeout`](Self::idle_timeout) it also limits each gap in what is buffered, so that a stall
+    /// is retried.
     #[must_use]
     pub fn attempt_timeout(self, limit: Duration) -> Self {
         self.edit(|layer| Self { attempt: explicit(layer.attempt, limit), ..layer })

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 
 use steadfast_core::kit::{Alternative, Itinerary, Lease, Moment, ambient};
 use steadfast_core::protocol::{Advice, Classify, Locate, Route};
-use steadfast_core::{BoxError, Error, ErrorKind, EventKind, InvalidSetting, Phase, Tag};
+use steadfast_core::{BoxError, Error, ErrorKind, EventKind, InvalidSetting, Tag};
 use steadfast_http::Http;
 use tower::Service;
 
@@ -207,7 +207,7 @@ where
             trip.bound_to = Itinerary::UNKNOWN;
         }
         let picked = match ambient::expired() {
-            Some(deadline) => Err(Error::expired(deadline, Phase::Sending)),
+            Some(deadline) => Err(Error::too_late(deadline)),
             None => self.pick(&endpoints.list, &mut trip, |endpoint| {
                 let (method, path) = protocol.method_and_path(&request);
                 shared.live.as_ref()?.pick(&Route { origin: endpoint.name.origin(), method, path })

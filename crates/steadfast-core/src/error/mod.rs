@@ -178,14 +178,21 @@ impl Error {
 
     pub fn expired(deadline: Deadline, phase: Phase) -> Self {
         let mut verdict = if phase == Phase::Sending { Verdict::UNREACHABLE } else { Verdict::BROKEN };
-        verdict.out_of_time = true;
         if deadline.is_shortened() {
-            verdict.health = Health::Neutral;
+            (verdict.health, verdict.out_of_time) = (Health::Neutral, true);
         }
         let mut error = Self::new(ErrorKind::Timeout, verdict, None);
         error.0.timed_out =
             Some(TimedOut { limit: deadline.limit(), after: deadline.span().duration(), phase });
         error.0.unclaimed = Some(deadline.at);
+        error
+    }
+
+    /// For a call that had no time to begin with, so that nothing was tried.
+    pub fn too_late(deadline: Deadline) -> Self {
+        let mut error = Self::expired(deadline, Phase::Sending);
+        (error.0.verdict.health, error.0.verdict.advice) = (Health::Neutral, Advice::Later);
+        error.0.report.attempts = 0;
         error
     }
 

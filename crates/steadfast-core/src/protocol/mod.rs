@@ -144,6 +144,8 @@ pub struct BodyLimits {
     pub idle: Span,
     /// Whether `idle` also holds for streams that are expected to go quiet.
     pub idle_is_explicit: bool,
+    /// Whether `idle` holds only while a retry layer is reading ahead.
+    pub idle_while_buffered: bool,
     /// When the body must have ended.
     pub end: Deadline,
     /// Upload progress that restarts the gap.
@@ -156,7 +158,14 @@ impl BodyLimits {
     /// No limit of any kind.
     pub fn none() -> Self {
         let events = Events::default();
-        Self { idle: Span::FOREVER, idle_is_explicit: false, end: Deadline::NONE, progress: None, events }
+        Self {
+            idle: Span::FOREVER,
+            idle_is_explicit: false,
+            idle_while_buffered: false,
+            end: Deadline::NONE,
+            progress: None,
+            events,
+        }
     }
 }
 
@@ -209,6 +218,11 @@ pub trait Classify<Req, Res>: Protocol<Req> {
 
     /// What the response proves.
     fn verdict(facts: Self::Facts, held: &Self::Held) -> Verdict;
+
+    /// The wait that a success asks for, which only matters if a classifier does not accept it.
+    fn hint(_held: &Self::Held) -> Option<Span> {
+        None
+    }
 
     /// Whether [`rule`](Self::rule) could say anything.
     fn has_classifier(&self) -> bool;

@@ -1,6 +1,7 @@
 //! A response body that a retry layer may have buffered, or a breaker is watching.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
@@ -25,6 +26,22 @@ pin_project! {
         buffer: Rare<Box<Buffer<B>>>,
         watcher: Rare<Box<dyn Watcher>>,
         stamp: Stamp,
+    }
+}
+
+thread_local!(static BUFFERING: Cell<bool> = const { Cell::new(false) });
+
+/// Whether the body being polled is read ahead by a retry layer, rather than by its caller.
+pub(super) fn is_buffering() -> bool {
+    BUFFERING.get()
+}
+
+/// Puts back what [`is_buffering`] said before, also when a body panics.
+struct Buffering(bool);
+
+impl Drop for Buffering {
+    fn drop(&mut self) {
+        BUFFERING.set(self.0);
     }
 }
 
@@ -73,6 +90,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> ResponseBody<B> {
         let buffer = self.buffer.get_or_insert_with(|| {
             Box::new(Buffer { data: BytesMut::new(), trailers: None, rest: self.inner.take().map(Box::pin) })
         });
+        let _buffering = Buffering(BUFFERING.replace(true));
         // A body that yields empty frames for ever must not keep the task from its timers.
         for _ in 0..256 {
             let Some(rest) = &mut buffer.rest else { return Poll::Ready(Ok(())) };

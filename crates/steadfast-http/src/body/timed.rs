@@ -35,6 +35,7 @@ pub(crate) struct Timing {
 struct Extras {
     end: Deadline,
     progress: Option<Progress>,
+    idle_while_buffered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,15 +49,15 @@ enum State {
 impl Timing {
     #[inline(always)]
     pub(crate) fn new(facts: HttpFacts, head: Head<'_>, stamp: Stamp, limits: BodyLimits) -> Self {
-        let BodyLimits { idle, idle_is_explicit, end, progress, events } = limits;
+        let BodyLimits { idle, idle_is_explicit, idle_while_buffered, end, progress, events } = limits;
         let may_go_quiet = !idle_is_explicit && (facts.grpc || super::is_event_stream(head.headers));
         let report = (!head.extensions.is_empty()).then(|| head.extensions.get::<Report>()).flatten();
         let attempts = report.map_or(1, |report| report.attempts);
         Self {
             gap: Deadline::new(idle, Limit::BodyIdle),
             alarm: Alarm::default(),
-            extras: (end.at != Moment::NEVER || progress.is_some())
-                .then(|| Box::new(Extras { end, progress }))
+            extras: (end.at != Moment::NEVER || progress.is_some() || idle_while_buffered)
+                .then(|| Box::new(Extras { end, progress, idle_while_buffered }))
                 .into(),
             events,
             stamp,
@@ -72,6 +73,9 @@ impl Timing {
     #[inline]
     fn own(&mut self) -> Result<Deadline, Deadline> {
         let Some(extras) = &*self.extras else { return Ok(self.gap) };
+        if extras.idle_while_buffered && !super::held::is_buffering() {
+            self.gap = Deadline::NONE;
+        }
         // A gap that has yet to start is extended at the next poll, which is at its end at the latest.
         self.gap.extend_from(extras.progress.as_ref().map_or(Moment::PAST, Progress::last));
         if extras.end.at == Moment::NEVER {

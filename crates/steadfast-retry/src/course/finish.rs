@@ -16,7 +16,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         self.write_off_legs(call);
         let why = match error.report().gave_up {
             Some(why) => why,
-            None if verdict.out_of_time => GaveUp::Deadline,
+            None if error.timed_out().is_some() => GaveUp::Deadline,
             None if error.kind().is_rejection() => {
                 call.emit(EventKind::Rejected(error.kind()));
                 GaveUp::Rejected
@@ -81,8 +81,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         let Landing { result, verdict, .. } = landing;
         let mut report = Report::of(verdict);
         report.attempts = self.tally.attempts;
-        report.ambiguous =
-            self.tally.ambiguous && (verdict.delivery != Delivery::Succeeded || verdict.provisional);
+        report.ambiguous = self.tally.ambiguous && !verdict.settles();
         report.gave_up = gave_up;
         report.retry_after = result.as_ref().err().and_then(Error::retry_after).or(report.retry_after);
         if self.not_before != Moment::PAST {

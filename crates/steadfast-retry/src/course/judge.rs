@@ -137,7 +137,7 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
         let mut landing = Landing::new(result, verdict, below);
         let doubtful = below.is_some_and(|below| below.ambiguous);
         self.tally.attempts += below.map_or(1, |below| below.attempts);
-        self.tally.ambiguous |= doubtful && verdict.provisional;
+        self.tally.ambiguous |= doubtful && !verdict.settles();
         if !landing.is_rejection() {
             // A hedge layer below may have been told to wait by an attempt other than this one.
             let told = below.and_then(|below| below.retry_after).filter(|wait| !wait.is_zero());
@@ -162,6 +162,11 @@ impl<S: Inner<Req>, P: Drives<S, Req>, Req> Course<S, P, Req> {
     /// Asks the classifier. It speaks of this result alone, so it can't vouch for earlier requests.
     fn consult(landing: &mut Landing<P::Held>, call: &Call<S, P, Req>) -> Option<Outcome> {
         let ruling = call.protocol.rule(landing.result.as_ref());
+        if let (Ok(held), Delivery::Succeeded) = (&landing.result, landing.verdict.delivery)
+            && !matches!(ruling.outcome, None | Some(Outcome::Continue))
+        {
+            landing.verdict.hint = landing.verdict.hint.max(P::hint(held));
+        }
         if ruling.not_processed && !landing.verdict.doubted {
             landing.verdict.delivery = Delivery::NotProcessed;
         }
