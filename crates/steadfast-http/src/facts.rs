@@ -10,6 +10,7 @@ use crate::message::Head;
 use crate::trace::Trace;
 use crate::{grpc, status};
 
+#[cfg(feature = "hyper")]
 pub(crate) type Reading = (ErrorKind, Verdict);
 
 /// What is remembered of an HTTP request in order to read its result.
@@ -78,11 +79,10 @@ impl Facts for HttpFacts {
         #[cfg(feature = "reqwest")]
         let error = crate::reqwest::without_url(error);
         #[cfg(feature = "hyper")]
-        let reading = crate::proof::read(&*error, self);
-        #[cfg(not(feature = "hyper"))]
-        let reading: Option<Reading> = None;
-        let (kind, verdict) = reading.unwrap_or((ErrorKind::Other, Verdict::BROKEN));
-        Error::new(kind, verdict, Some(error))
+        if let Some((kind, verdict)) = crate::proof::read(&*error, self) {
+            return Error::new(kind, verdict, Some(error));
+        }
+        Error::new(ErrorKind::Other, Verdict::BROKEN, Some(error))
     }
 
     fn present(self, error: Error) -> Error {
