@@ -39,6 +39,9 @@ use crate::ResilienceLayer;
 
 /// Starts a `reqwest_middleware` client with `layer` as its outermost middleware.
 ///
+/// Depend on `reqwest-middleware` 0.5 to name the client and its error, and for its `json`, `query`,
+/// `form` and `multipart` features.
+///
 /// Middleware that you add runs once for each attempt. Marks such as
 /// [`Repeatable`](crate::Repeatable) go on a request through `with_extension`.
 pub fn with_layer(client: Client, layer: ResilienceLayer) -> ClientBuilder {
