@@ -77,3 +77,28 @@ async fn around_a_borrowing_closure() {
     });
     assert_eq!(call.await.unwrap().unwrap(), 8);
 }
+
+#[tokio::test]
+async fn around_a_spawned_closure_that_fails_with_a_boxed_error() {
+    let call = tokio::spawn(async {
+        let layer = steadfast::ResilienceLayer::default();
+        let parse = |text: &'static str| async { Ok::<u8, steadfast::BoxError>(text.parse()?) };
+        (layer.execute(|| parse("7")).await, layer.execute_once(|| parse("seven")).await)
+    });
+    let (good, bad) = call.await.unwrap();
+    assert_eq!(good.unwrap(), 7);
+    assert!(bad.unwrap_err().find_cause::<std::num::ParseIntError>().is_some());
+}
+
+#[tokio::test]
+async fn a_response_can_be_named() {
+    let server = Server::start(Reply::ok()).await;
+    let client: steadfast::Resilience<Client<_, String>> = ServiceBuilder::new()
+        .layer(steadfast::ResilienceLayer::default())
+        .service(Client::builder(TokioExecutor::new()).build_http());
+    assert_eq!(format!("{client:?}"), "Resilience { inner: Client, .. }");
+
+    let response: http::Response<steadfast::types::ResilienceBody<hyper::body::Incoming>> =
+        client.oneshot(http::Request::get(server.url("/")).body(String::new()).unwrap()).await.unwrap();
+    assert_eq!(response.status(), 200);
+}

@@ -169,7 +169,7 @@ impl<P> CircuitBreakerLayer<P> {
     steadfast_core::execute_methods!();
 }
 
-impl<S, P: Clone> Layer<S> for CircuitBreakerLayer<P> {
+impl<S: Clone, P: Clone> Layer<S> for CircuitBreakerLayer<P> {
     type Service = CircuitBreaker<S, P>;
 
     fn layer(&self, inner: S) -> CircuitBreaker<S, P> {

@@ -19,6 +19,10 @@
 //! ```
 //!
 //! See [`CircuitBreakerLayer`] for the settings, and [`Failover`] for several endpoints.
+//!
+//! It needs tokio's timer. The `tonic`, `axum` and `reqwest` features add those crates' types, `hyper`
+//! (default) reads hyper's errors, and `tracing` and `metrics` report each event. The `steadfast` crate
+//! has this layer together with the others.
 #![forbid(unsafe_code)]
 
 mod circuit;
@@ -40,5 +44,10 @@ pub use rule::OpenRule;
 pub use service::CircuitBreaker;
 #[doc(hidden)]
 pub use shared::BreakerSettings;
-pub use steadfast_core::{BreakerState, Error, ErrorKind, InvalidSetting, Outcome, Plain};
-pub use steadfast_http::Http;
+pub use steadfast_core::{
+    BoxError, BreakerState, Error, ErrorKind, Event, EventKind, IntoOutcome, InvalidSetting, OperationError,
+    Origin, Outcome, Plain, Report,
+};
+#[cfg(feature = "tonic")]
+pub use steadfast_http::grpc;
+pub use steadfast_http::{Attempt, Http, ResponseBody, ResponseExt};

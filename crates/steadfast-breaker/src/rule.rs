@@ -73,6 +73,7 @@ pub(crate) struct Sample {
 
 impl OpenRule {
     /// Refuses a rule that could never, or would always, open.
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let unless = InvalidSetting::unless;
         match *self {

@@ -1,8 +1,7 @@
 //! The vocabulary that steadfast's layers share. It knows nothing of HTTP.
 //!
 //! Most programs want the `steadfast` crate, which re-exports what they need from here. The items
-//! at the top level are for every user; [`protocol`] is for teaching the layers a new kind of
-//! request; [`kit`] is the machinery that the layer crates are built from.
+//! at the top level are for every user; [`protocol`] is for teaching the layers a new kind of request.
 #![forbid(unsafe_code)]
 
 mod alarm;
@@ -44,6 +43,7 @@ pub use verdict::Code;
 
 /// Machinery for the layer crates, which are released in step with this one. Other crates should
 /// not depend on it: it may change in any release.
+#[doc(hidden)]
 pub mod kit {
     pub use crate::alarm::Alarm;
     pub use crate::deadline::ambient;
@@ -53,7 +53,7 @@ pub mod kit {
     pub use crate::lease::{Lease, Linger, MaybeLease, Shelf, Tunable};
     pub use crate::limit::Deadline;
     pub use crate::moment::{AtomicMoment, Moment, Span};
-    pub use crate::operation::{Operation, Operations, once};
+    pub use crate::operation::{Operations, once, read_error};
     pub use crate::origin::{Key, ServiceIds};
     pub use crate::rare::{Rare, aside};
     pub use crate::selector::{Live, LiveWriter};

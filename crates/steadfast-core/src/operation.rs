@@ -3,11 +3,9 @@
 use std::convert::Infallible;
 use std::future::Future;
 use std::io;
-use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use pin_project_lite::pin_project;
 use tower::Service;
 
 use crate::error::{BoxError, Error, ErrorKind};
@@ -64,7 +62,8 @@ impl OperationError for String {}
 impl OperationError for &str {}
 impl OperationError for Infallible {}
 
-fn read(error: impl OperationError) -> Error {
+/// What the error of an operation proves.
+pub fn read_error(error: impl OperationError) -> Error {
     let wait = error.retry_after();
     let verdict = match (error.is_ambiguous(), error.is_retryable()) {
         (true, true) => Verdict::BROKEN,
@@ -109,39 +108,21 @@ pub fn once<Fut>(operation: impl FnOnce() -> Fut) -> impl FnMut() -> Fut {
     move || operation.take().expect("a single attempt calls once")()
 }
 
-impl<F, Fut, T, E> Service<()> for &Operations<F>
+impl<F, Fut, T> Service<()> for &Operations<F>
 where
     F: FnMut() -> Fut,
-    Fut: Future<Output = Result<T, E>>,
-    E: OperationError,
+    Fut: Future<Output = Result<T, Error>>,
 {
     type Response = T;
     type Error = Error;
-    type Future = Operation<Fut>;
+    type Future = Fut;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, (): ()) -> Operation<Fut> {
-        Operation { future: (self.0.lock())() }
-    }
-}
-
-pin_project! {
-    /// One run of an operation.
-    #[derive(Debug)]
-    pub struct Operation<Fut> {
-        #[pin]
-        future: Fut,
-    }
-}
-
-impl<Fut: Future<Output = Result<T, E>>, T, E: OperationError> Future for Operation<Fut> {
-    type Output = Result<T, Error>;
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.project().future.poll(cx).map_err(read)
+    fn call(&mut self, (): ()) -> Fut {
+        (self.0.lock())()
     }
 }
 
@@ -179,7 +160,7 @@ macro_rules! execute_methods {
         pub async fn execute_with<Q, F, Fut, T, E>(
             &self,
             protocol: Q,
-            operation: F,
+            mut operation: F,
         ) -> Result<T, $crate::Error>
         where
             Q: $crate::protocol::Resend<(), Facts = ()>
@@ -188,7 +169,12 @@ macro_rules! execute_methods {
             Fut: Future<Output = Result<T, E>>,
             E: $crate::OperationError,
         {
-            let operations = $crate::kit::Operations::new(operation);
+            // The error is read here so that the service needs no bound on `E`. With one, rustc can't
+            // prove that this future is `Send` when `E` is `BoxError`.
+            let operations = $crate::kit::Operations::new(move || {
+                let attempt = operation();
+                async move { attempt.await.map_err($crate::kit::read_error) }
+            });
             $crate::kit::ServiceExt::oneshot(self.around(protocol, &operations), ()).await
         }
     };

@@ -60,6 +60,7 @@ impl<'a> Origin<'a> {
     }
 
     /// The origin that a person means by `text`: a URL, or any other name as it prints.
+    #[doc(hidden)]
     pub fn parse(text: &'a str) -> Self {
         // Searched as bytes: an endpoint's name is parsed on each call, and a string search is slow to set up.
         let space = text.bytes().position(|byte| byte == b' ');
@@ -76,6 +77,7 @@ impl<'a> Origin<'a> {
     }
 
     /// The host and port, if this is a URL's origin.
+    #[doc(hidden)]
     pub fn host_and_port(&self) -> Option<(&'a str, u16)> {
         let default_port = if self.scheme.eq_ignore_ascii_case("https") { 443 } else { 80 };
         let explicit = self.name.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
@@ -205,6 +207,7 @@ impl Tag {
     }
 
     /// Whether this is `other`, or names the origin of which `other` is one tenant.
+    #[doc(hidden)]
     pub fn covers(&self, other: &Self) -> bool {
         self.name == other.name && (self.tenant.is_none() || self.tenant == other.tenant)
     }

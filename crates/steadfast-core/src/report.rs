@@ -31,6 +31,7 @@ pub enum GaveUp {
 
 impl GaveUp {
     /// Every reason.
+    #[doc(hidden)]
     pub const ALL: &'static [Self] = &[
         Self::NotRetryable,
         Self::NotRepeatable,
@@ -88,6 +89,7 @@ pub struct Report {
 
 impl Report {
     /// The report of a call that made one attempt, with this verdict.
+    #[doc(hidden)]
     pub fn of(verdict: &Verdict) -> Self {
         Self {
             attempts: 1,

@@ -36,6 +36,7 @@ impl Selector {
     }
 
     /// Whether it matches `route`.
+    #[doc(hidden)]
     pub fn matches(&self, route: &Route<'_>) -> bool {
         self.matches_at(route, || route.origin.key())
     }

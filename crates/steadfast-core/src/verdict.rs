@@ -57,6 +57,7 @@ pub enum Code {
 
 impl Code {
     /// The names of the gRPC codes, by number.
+    #[doc(hidden)]
     pub const GRPC_NAMES: [&'static str; 17] = [
         "OK",
         "CANCELLED",
@@ -101,14 +102,19 @@ pub struct Verdict {
     /// The server is throttling us.
     pub rate_limited: bool,
     /// The attempt ended because a deadline passed, which may have been the caller's.
+    #[doc(hidden)]
     pub out_of_time: bool,
     /// The request reached the server, which turned it away unread.
+    #[doc(hidden)]
     pub turned_away: bool,
     /// An earlier request went out, which nothing said of this one can undo.
+    #[doc(hidden)]
     pub doubted: bool,
     /// The real status is still to come, at the end of the body.
+    #[doc(hidden)]
     pub provisional: bool,
     /// It is no failure, but the server only pointed elsewhere, which says nothing of earlier attempts.
+    #[doc(hidden)]
     pub diverted: bool,
     /// The response's status.
     pub code: Option<Code>,
@@ -155,6 +161,7 @@ impl Verdict {
 
     /// Withdraws any claim that a failed request did not run, because an earlier one went out: the
     /// request that was redirected, say.
+    #[doc(hidden)]
     pub fn doubt(&mut self) {
         self.doubted = true;
         if self.delivery != Delivery::Succeeded {

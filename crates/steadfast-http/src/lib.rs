@@ -39,7 +39,9 @@ pub use body::{ResponseBody, TimedBody};
 #[doc(hidden)]
 pub use marks::Forwarded;
 pub use marks::{Repeatable, RequestTimeout};
-pub use message::{HttpRequest, HttpResponse, ReplayRequest, ResponseExt};
+pub use message::ResponseExt;
+#[doc(hidden)]
+pub use message::{HttpRequest, HttpResponse, ReplayRequest};
 pub use replay::{Replay, ReplayBody, Tap};
 pub use rules::Http;
 #[doc(hidden)]

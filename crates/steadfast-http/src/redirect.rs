@@ -21,6 +21,7 @@ use tower::{Layer, Service};
 use tower_http::follow_redirect as base;
 use tower_http::follow_redirect::policy::{Action, Attempt, Policy, Standard};
 
+#[doc(hidden)]
 pub use crate::trace::Traced;
 use crate::trace::note_redirect;
 use crate::{Http, ReplayBody};

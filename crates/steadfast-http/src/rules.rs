@@ -51,6 +51,7 @@ impl Linger for Rules {
 impl Http {
     /// Reads requests as a server does. State is kept by matched route or gRPC method, never by what a
     /// client claims the host to be, and any request's `grpc-timeout` is its deadline.
+    #[doc(hidden)]
     #[must_use]
     pub fn inbound(self) -> Self {
         self.with(|rules| rules.inbound = true)

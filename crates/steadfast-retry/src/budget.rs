@@ -30,6 +30,7 @@ impl Default for RetryBudget {
 
 impl RetryBudget {
     /// Refuses a budget that could never pay for an attempt, or never refill.
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         let unless = InvalidSetting::unless;
         unless(self.tokens > 0, "tokens", "must be at least 1")?;

@@ -20,6 +20,10 @@
 //! Unlike tower's retry, this one comes with its policy: it knows which requests are safe to repeat,
 //! replays streamed bodies, waits as long as the server asks, and keeps to a budget. See
 //! [`RetryLayer`] for the settings, [`Control`] for pausing and stopping by hand, and [`HedgeLayer`].
+//!
+//! It needs tokio's timer. The `tonic`, `axum` and `reqwest` features add those crates' types, `hyper`
+//! (default) reads hyper's errors, and `tracing` and `metrics` report each event. The `steadfast` crate
+//! has this layer together with the others.
 #![forbid(unsafe_code)]
 
 mod budget;
@@ -44,6 +48,11 @@ pub use service::Retry;
 #[doc(hidden)]
 pub use shared::RetrySettings;
 pub use steadfast_core::{
-    Error, ErrorKind, GaveUp, IntoOutcome, InvalidSetting, Outcome, OutcomeKind, Plain, Report, Scope, Tag,
+    BoxError, Error, ErrorKind, Event, EventKind, GaveUp, IntoOutcome, InvalidSetting, OperationError,
+    Origin, Outcome, OutcomeKind, Plain, Report, Ruling, Scope, Selector, Tag,
 };
-pub use steadfast_http::{Http, Repeatable, Replay, ResponseExt};
+#[cfg(feature = "tonic")]
+pub use steadfast_http::grpc;
+#[cfg(feature = "hyper")]
+pub use steadfast_http::redirect;
+pub use steadfast_http::{Attempt, Http, Repeatable, Replay, RequestHead, ResponseBody, ResponseExt};

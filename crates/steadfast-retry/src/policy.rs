@@ -39,7 +39,7 @@ impl RetryPolicy {
     }
 
     /// Refuses delays that contradict each other.
-    pub fn validate(&self) -> Result<(), InvalidSetting> {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         InvalidSetting::unless(
             self.base_delay <= self.max_delay,
             "max_delay",

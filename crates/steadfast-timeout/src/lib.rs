@@ -18,6 +18,10 @@
 //! Unlike tower's timeout, this one also covers the wait for readiness and gaps in the response body,
 //! shares its deadline with the layers inside it, and says whether the request was sent. See
 //! [`TimeoutLayer`] for the settings.
+//!
+//! It needs tokio's timer. The `tonic`, `axum` and `reqwest` features add those crates' types, `hyper`
+//! (default) reads hyper's errors, and `tracing` and `metrics` report each event. The `steadfast` crate
+//! has this layer together with the others.
 #![forbid(unsafe_code)]
 
 mod clock;
@@ -31,5 +35,10 @@ pub use layer::TimeoutLayer;
 pub use service::Timeout;
 #[doc(hidden)]
 pub use settings::TimeoutSettings;
-pub use steadfast_core::{DEFAULT_TIMEOUT, Error, ErrorKind, Limit, Phase, Plain, TimedOut, deadline};
-pub use steadfast_http::{Http, RequestTimeout, TimedBody};
+pub use steadfast_core::{
+    BoxError, DEFAULT_TIMEOUT, Error, ErrorKind, Event, EventKind, InvalidSetting, Limit, OperationError,
+    Origin, Phase, Plain, Report, TimedOut, deadline,
+};
+#[cfg(feature = "tonic")]
+pub use steadfast_http::grpc;
+pub use steadfast_http::{Http, RequestTimeout, ResponseExt, TimedBody};

@@ -30,6 +30,7 @@
 //! - [`Plain`] adapts the layers to a service that is not HTTP, and `execute` to an async closure.
 //! - [`Control`] pauses, aborts and stops calls; [`Failover`] spreads them over endpoints;
 //!   [`HedgeLayer`] races slow ones; [`ServerLayer`] protects a server.
+//! - [`Resilience`] is the service to keep in a struct field, and [`types`] has the other names.
 //!
 //! # Features
 //!
@@ -79,4 +80,7 @@ pub mod types {
     pub use steadfast_timeout::{Timeout, TimeoutFuture};
 
     pub use crate::server::{Server, ServerBody, ServerFuture};
+
+    /// The body of a response from [`Resilience`](crate::Resilience), where the client's own is `B`.
+    pub type ResilienceBody<B> = TimedBody<ResponseBody<ResponseBody<TimedBody<B>>>>;
 }

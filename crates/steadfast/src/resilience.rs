@@ -1,5 +1,6 @@
 //! The whole stack as one layer.
 
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -277,7 +278,7 @@ impl<P: 'static> ResilienceLayer<P> {
     steadfast_core::execute_methods!();
 }
 
-impl<S, P: Clone> Layer<S> for ResilienceLayer<P> {
+impl<S: Clone, P: Clone> Layer<S> for ResilienceLayer<P> {
     type Service = Resilience<S, P>;
 
     fn layer(&self, inner: S) -> Resilience<S, P> {
@@ -290,8 +291,17 @@ impl<S, P: Clone> Layer<S> for ResilienceLayer<P> {
 type Retried<S, P> = Retry<CircuitBreaker<Timeout<S, P>, P>, P>;
 
 /// The service that [`ResilienceLayer`] makes.
-#[derive(Clone, Debug)]
+///
+/// If rustc says only that its "trait bounds were not satisfied", write the call as
+/// `ServiceExt::oneshot(client, request)`, and it says which and why.
+#[derive(Clone)]
 pub struct Resilience<S, P = Http>(Timeout<Retried<S, P>, P>);
+
+impl<S: fmt::Debug, P> fmt::Debug for Resilience<S, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Resilience").field("inner", self.get_ref()).finish_non_exhaustive()
+    }
+}
 
 impl<S, P> Resilience<S, P> {
     /// The service inside.

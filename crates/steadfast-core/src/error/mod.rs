@@ -11,6 +11,7 @@ use crate::report::Report;
 use crate::verdict::{Advice, Delivery, Health, Verdict};
 
 mod kind;
+mod unhandled;
 
 pub use kind::ErrorKind;
 
@@ -101,6 +102,7 @@ impl Error {
     }
 
     /// An error as a [`Protocol`](crate::protocol::Protocol) reads it.
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, verdict: Verdict, cause: Option<BoxError>) -> Self {
         Self(Box::new(Inner {
             kind,

@@ -9,6 +9,51 @@
 //! | [`LimitBody`] | timeout | how to keep timing a response after its head |
 //! | [`Classify`] | breaker, retry | what a response proves |
 //! | [`Resend`] | retry | how to send a request again, and whether that is safe |
+//!
+//! Here only some of a store's commands are safe to repeat:
+//!
+//! ```
+//! use steadfast_core::protocol::*; // or `steadfast::protocol`
+//! use steadfast_core::{Error, Origin, Ruling};
+//!
+//! #[derive(Clone)]
+//! enum Command { Get, Increment }
+//!
+//! #[derive(Clone)]
+//! struct Store; // for `layer.protocol(Store)`
+//!
+//! impl Protocol<Command> for Store {
+//!     type Facts = (); // an unknown error is ambiguous, and there is no body to time
+//!     type Target = Command;
+//!     fn facts(&self, _: &Command) {}
+//!     fn target(&self, command: &Command) -> Command { command.clone() }
+//! }
+//!
+//! impl Classify<Command, u64> for Store {
+//!     type Held = u64;
+//!     type Output = u64;
+//!     fn hold((): (), value: u64) -> u64 { value }
+//!     fn release(value: u64) -> u64 { value }
+//!     fn verdict((): (), _: &u64) -> Verdict { Verdict::SUCCESS }
+//!     fn has_classifier(&self) -> bool { false }
+//!     fn rule(&self, _: Result<&u64, &Error>) -> Ruling { Ruling::default() }
+//! }
+//!
+//! impl Resend<Command> for Store {
+//!     type Saved = Command;
+//!     fn save(&self, command: &mut Command, (): &mut (), _: &SaveOptions) -> Command { command.clone() }
+//! }
+//!
+//! impl Locate for Command {
+//!     fn origin(&self) -> Origin<'_> { Origin::SERVICE }
+//! }
+//!
+//! impl Saved<Command> for Command {
+//!     fn repeat(&self) -> Repeat { if matches!(self, Self::Get) { Repeat::Safe } else { Repeat::Unsafe } }
+//!     fn is_replayable(&self) -> bool { true }
+//!     fn restore(&mut self, _: Resending) -> Option<Command> { Some(self.clone()) }
+//! }
+//! ```
 
 use std::any::Any;
 use std::task::{Context, Poll};
@@ -27,6 +72,7 @@ mod resend;
 pub use resend::{Plan, Progress, Repeat, Resend, Resending, SaveOptions, Saved, Schedule, Throttle};
 
 /// What settings are picked by.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct Route<'a> {
     /// Where the request goes.
@@ -44,6 +90,7 @@ pub trait Locate {
 }
 
 /// A limit that a request brings with it, and that covers the call to the end of the response.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RequestLimit {
     /// Its length.
@@ -67,17 +114,20 @@ pub trait Facts: Copy {
     fn read_error(self, error: BoxError) -> Error;
 
     /// Whether [`Protocol::announce`] could do anything for this request.
+    #[doc(hidden)]
     #[inline]
     fn hears_deadlines(self) -> bool {
         true
     }
 
     /// Dresses an error so that this protocol's clients understand it.
+    #[doc(hidden)]
     fn present(self, error: Error) -> Error {
         error
     }
 
     /// Any error from an inner service, as the one flat [`Error`].
+    #[doc(hidden)]
     fn error(self, error: impl Into<BoxError>) -> Error {
         self.present(Error::adopt(error.into(), |foreign| self.read_error(foreign)))
     }
@@ -98,6 +148,7 @@ pub trait Protocol<Req>: Clone {
     fn facts(&self, request: &Req) -> Self::Facts;
 
     /// The same for a timeout, which never asks what a status means, so it may be cheaper.
+    #[doc(hidden)]
     #[inline(always)]
     fn facts_for_timing(&self, request: &Req) -> Self::Facts {
         self.facts(request)
@@ -112,25 +163,30 @@ pub trait Protocol<Req>: Clone {
     }
 
     /// What the request wants in place of a timeout layer's limit.
+    #[doc(hidden)]
     fn limit_override(&self, _request: &Req) -> Option<Span> {
         None
     }
 
     /// The request's own limit on the whole call, which applies beside a layer's.
+    #[doc(hidden)]
     fn time_limit(&self, _request: &Req, _facts: Self::Facts) -> Option<RequestLimit> {
         None
     }
 
     /// Tells the server that the call must end at `deadline`, where the protocol can.
+    #[doc(hidden)]
     fn announce(&self, _request: &mut Req, _facts: Self::Facts, _deadline: Moment) {}
 
     /// Whether this may be a resend that is only safe at the endpoint that saw its key.
     /// `accompanied`: a retry layer is in direct touch, and would have said so itself.
+    #[doc(hidden)]
     fn is_key_bound(&self, _request: &Req, _accompanied: bool) -> bool {
         false
     }
 
     /// Calls `read` with the request's route.
+    #[doc(hidden)]
     fn with_route<R>(&self, request: &Req, read: impl FnOnce(&Route<'_>) -> R) -> R {
         let (target, (method, path)) = (self.target(request), self.method_and_path(request));
         read(&Route { origin: target.origin(), method, path })
@@ -184,6 +240,7 @@ pub trait LimitBody<Res>: Facts {
 
 /// Waits for the status at the end of a response whose verdict was provisional. If it is dropped
 /// before `end`, the caller lost interest.
+#[doc(hidden)]
 pub trait Watcher: Send + Sync {
     /// Part of the body arrived.
     fn data(&mut self) {}
@@ -211,6 +268,7 @@ pub trait Classify<Req, Res>: Protocol<Req> {
     fn release(held: Self::Held) -> Self::Output;
 
     /// A quick look: whether [`verdict`](Self::verdict) would be a final success. It may always say no.
+    #[doc(hidden)]
     #[inline]
     fn is_plain_success(_facts: Self::Facts, _response: &Res) -> bool {
         false
@@ -231,11 +289,13 @@ pub trait Classify<Req, Res>: Protocol<Req> {
     fn rule(&self, result: Result<&Self::Held, &Error>) -> Ruling;
 
     /// Whatever [`Saved::review`] needs of the response.
+    #[doc(hidden)]
     fn evidence(_held: &Self::Held) -> &dyn Any {
         &()
     }
 
     /// Has `watcher` told how a response with a provisional verdict ends.
+    #[doc(hidden)]
     fn watch(_held: &mut Self::Held, _watcher: Box<dyn Watcher>) {}
 
     /// The report that a layer below left on the response.
@@ -248,11 +308,13 @@ pub trait Classify<Req, Res>: Protocol<Req> {
 
     /// Reads the body into memory until it ends or passes `limit` bytes. The response still yields
     /// all of it afterwards.
+    #[doc(hidden)]
     fn poll_buffer(_held: &mut Self::Held, _limit: usize, _cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
     /// Whether the body may stay open indefinitely, so that waiting for its end would be wrong.
+    #[doc(hidden)]
     fn is_stream(_held: &Self::Held) -> bool {
         false
     }

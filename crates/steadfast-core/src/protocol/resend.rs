@@ -32,8 +32,10 @@ pub struct SaveOptions {
     /// How much of a streamed body to record.
     pub replay_limit: usize,
     /// Add an idempotency key to a request that needs one and has none.
+    #[doc(hidden)]
     pub generate_key: bool,
     /// Count a key on a request that came in through a server.
+    #[doc(hidden)]
     pub trust_forwarded_key: bool,
     /// What the settings for this route say about repeating.
     pub repeatable: Option<bool>,
@@ -61,6 +63,7 @@ pub struct Resending {
 }
 
 /// When the attempts of a [`Plan`] go out.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Schedule {
     /// One after another, with exponential backoff.
@@ -77,6 +80,7 @@ pub enum Schedule {
 }
 
 /// gRPC's retry throttling, in thousandths of a token.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     /// The bucket's size.
@@ -86,6 +90,7 @@ pub struct Throttle {
 }
 
 /// A policy from the service's owner, which replaces the layer's own for one request.
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
     /// Attempts in all, counting the first.
@@ -115,18 +120,22 @@ pub trait Saved<Req>: Locate {
     fn restore(&mut self, resending: Resending) -> Option<Req>;
 
     /// Cuts earlier attempts off from the body, since they have been given up on.
+    #[doc(hidden)]
     fn supersede(&mut self) {}
 
     /// Ready once no earlier attempt stands in the way of [`restore`](Self::restore).
+    #[doc(hidden)]
     fn poll_released(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
     }
 
     /// Amends the verdict on a failed attempt with what the request shows. A response comes as its
     /// [`evidence`](super::Classify::evidence).
+    #[doc(hidden)]
     fn review(&self, _result: Result<&dyn Any, &Error>, _verdict: &mut Verdict) {}
 
     /// The method, if it has a standard one.
+    #[doc(hidden)]
     fn method(&self) -> Option<&'static str> {
         None
     }
@@ -142,22 +151,26 @@ pub trait Saved<Req>: Locate {
     }
 
     /// A hash of its credentials.
+    #[doc(hidden)]
     fn tenant(&self) -> Key {
         Key::of(())
     }
 
     /// The service owner's policy for it.
+    #[doc(hidden)]
     fn plan(&self) -> Option<&Plan> {
         None
     }
 
     /// The service owner's limit on retries to its server.
+    #[doc(hidden)]
     fn throttle(&self) -> Option<Throttle> {
         None
     }
 }
 
 /// When an upload last moved. Clones share it.
+#[doc(hidden)]
 #[derive(Clone, Debug, Default)]
 pub struct Progress(Arc<AtomicMoment>);
 
@@ -193,12 +206,14 @@ pub trait Resend<Req>: Protocol<Req> {
     fn save(&self, request: &mut Req, facts: &mut Self::Facts, options: &SaveOptions) -> Self::Saved;
 
     /// Whether any request could have a [`Plan`] or a [`Throttle`].
+    #[doc(hidden)]
     #[inline]
     fn has_plans(&self) -> bool {
         false
     }
 
     /// Starts following the request body's progress.
+    #[doc(hidden)]
     fn watch_upload(&self, _request: &mut Req) -> Option<Progress> {
         None
     }

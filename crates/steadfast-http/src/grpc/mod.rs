@@ -24,4 +24,5 @@ pub use service_config::ServiceConfig;
 #[cfg(feature = "tonic")]
 pub use status::{is_ambiguous, report};
 #[doc(hidden)]
+#[doc(hidden)]
 pub use wire::is_grpc;

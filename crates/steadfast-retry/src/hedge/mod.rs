@@ -54,6 +54,7 @@ impl Hedging {
     }
 
     /// Refuses settings that can't work.
+    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         if let HedgeDelay::Quantile(quantile) = self.delay {
             InvalidSetting::unless(
@@ -153,7 +154,7 @@ impl<P> HedgeLayer<P> {
     steadfast_core::execute_methods!();
 }
 
-impl<S, P: Clone> Layer<S> for HedgeLayer<P> {
+impl<S: Clone, P: Clone> Layer<S> for HedgeLayer<P> {
     type Service = Retry<S, P>;
 
     fn layer(&self, inner: S) -> Retry<S, P> {
