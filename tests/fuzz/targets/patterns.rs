@@ -31,6 +31,7 @@ libfuzzer_sys::fuzz_target!(|data: &str| {
     let _must_not_panic = Selector::from(pattern).origin(pattern).matches(&route);
     if !pattern.contains(char::is_whitespace) {
         let selector = Selector::from(&*format!("get /{pattern}"));
+        let pattern = pattern.split(['?', '#']).next().unwrap();
         assert_eq!(selector.matches(&route), matches(pattern.as_bytes(), text.as_bytes()));
     }
 
