@@ -14,17 +14,29 @@ use crate::selector::Live;
 
 /// Also the most dropped layers of one kind whose state a thread can keep alive.
 const SHELF_SIZE: usize = 16;
+const FAR: usize = SHELF_SIZE - 2;
 
 /// One thread's spare counts of one type.
 pub struct Shelf<T> {
-    slots: [Cell<Option<Arc<T>>>; SHELF_SIZE],
+    /// The latest two. A stack holds two leases of a type at once, so these are tried inline.
+    near: [Cell<Option<Arc<T>>>; 2],
+    far: [Cell<Option<Arc<T>>>; FAR],
+    /// How many of `far` are filled, from its start.
+    filled: Cell<usize>,
+    /// The slot to overwrite next once all are, so that a dropped layer's state does not stay for ever.
+    victim: Cell<usize>,
 }
 
 impl<T> Shelf<T> {
     /// An empty shelf.
     #[expect(clippy::new_without_default, reason = "only a `const` thread-local makes one")]
     pub const fn new() -> Self {
-        Self { slots: [const { Cell::new(None) }; SHELF_SIZE] }
+        Self {
+            near: [const { Cell::new(None) }; 2],
+            far: [const { Cell::new(None) }; FAR],
+            filled: Cell::new(0),
+            victim: Cell::new(0),
+        }
     }
 
     #[inline(always)]
@@ -37,31 +49,37 @@ impl<T> Shelf<T> {
         None
     }
 
-    /// A stack holds two leases of a type at once, so two slots are tried inline.
     #[inline(always)]
     fn take(&self, wanted: &Arc<T>) -> Arc<T> {
-        let near =
-            Self::take_from(&self.slots[0], wanted).or_else(|| Self::take_from(&self.slots[1], wanted));
+        let near = Self::take_from(&self.near[0], wanted).or_else(|| Self::take_from(&self.near[1], wanted));
         near.unwrap_or_else(|| self.take_far(wanted))
     }
 
     #[inline(never)]
     fn take_far(&self, wanted: &Arc<T>) -> Arc<T> {
-        self.slots.iter().find_map(|slot| Self::take_from(slot, wanted)).unwrap_or_else(|| wanted.clone())
+        let filled = &self.far[..self.filled.get()];
+        let found = filled.iter().rev().find_map(|slot| Some((slot, Self::take_from(slot, wanted)?)));
+        let Some((gap, arc)) = found else { return wanted.clone() };
+        gap.set(filled[filled.len() - 1].take());
+        self.filled.set(filled.len() - 1);
+        arc
     }
 
     /// The newest goes first, so what a thread uses now is what it finds soonest.
     #[inline(always)]
     fn put(&self, arc: Arc<T>) {
-        if let Some(older) = self.slots[0].replace(Some(arc)).and_then(|old| self.slots[1].replace(Some(old)))
-        {
+        if let Some(older) = self.near[0].replace(Some(arc)).and_then(|old| self.near[1].replace(Some(old))) {
             self.put_far(older);
         }
     }
 
     #[inline(never)]
     fn put_far(&self, arc: Arc<T>) {
-        let _oldest = self.slots[2..].iter().try_fold(arc, |arc, slot| slot.replace(Some(arc)));
+        let at = match self.filled.get() {
+            FAR => self.victim.replace((self.victim.get() + 1) % FAR),
+            filled => self.filled.replace(filled + 1),
+        };
+        self.far[at].set(Some(arc));
     }
 }
 
@@ -272,6 +290,15 @@ mod tests {
         for _ in 0..100 {
             drop(lease.clone());
             assert_eq!(Arc::strong_count(lease.arc()), 2);
+        }
+    }
+
+    #[test]
+    fn many_leases_at_once_find_their_own_counts_again() {
+        let leases: Vec<_> = (0..4).map(|_| Lease::new(Held(Arc::default(), true))).collect();
+        for _ in 0..10 {
+            drop([leases.clone(), leases.clone(), leases.clone()]);
+            assert!(leases.iter().all(|lease| Arc::strong_count(lease.arc()) == 4));
         }
     }
 

@@ -34,7 +34,7 @@ where
 {
     type Output = Result<X::Limited, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let (clock, facts) = (this.clock, *this.facts);
