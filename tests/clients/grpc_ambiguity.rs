@@ -198,3 +198,24 @@ async fn a_url_that_can_never_work_gets_one_attempt() {
     let status = wired(&quick(), "/no/host".into()).buy(item("a")).await.unwrap_err();
     assert_eq!((read(&status), report(&status).attempts), ((Unavailable, false), 1), "{status:?}");
 }
+
+#[tokio::test]
+async fn a_channel_whose_worker_is_gone_proves_nothing() {
+    use std::sync::{Arc, Mutex};
+
+    /// Holds the channel's tasks without running them.
+    #[derive(Clone, Default)]
+    struct Shelf(Arc<Mutex<Vec<Box<dyn Send>>>>);
+
+    impl<F: Send + 'static> hyper::rt::Executor<F> for Shelf {
+        fn execute(&self, task: F) {
+            self.0.lock().unwrap().push(Box::new(task));
+        }
+    }
+
+    let (shelf, port) = (Shelf::default(), ClosedPort::reserve());
+    let endpoint = tonic::transport::Endpoint::from_shared(port.url("")).unwrap().executor(shelf.clone());
+    let mut client: Wired = ShopClient::new(quick().layer(endpoint.connect_lazy()));
+    let (result, ()) = tokio::join!(biased; client.buy(item("a")), async { shelf.0.lock().unwrap().clear() });
+    assert_eq!(read(&result.unwrap_err()), (Unavailable, true));
+}

@@ -217,3 +217,25 @@ async fn a_pending_call_prints_no_url() {
     let printed = format!("{:?} {:?}", client.call(request()), plain.call(request()));
     assert!(!printed.contains("s3cret"), "{printed}");
 }
+
+#[tokio::test]
+async fn only_reqwests_own_timeout_is_called_a_timeout() {
+    use tower::{Layer, ServiceExt};
+    let client = builder().timeout(ms(500)).build().unwrap();
+    let strict = client.clone().map_result(|result| result?.error_for_status());
+    for (reply, kind) in [(Reply::stall(), ErrorKind::Timeout), (Reply::status(500), ErrorKind::Transport)] {
+        let server = Server::start(reply).await;
+        let mut request = client.post(server.url("/")).build().unwrap();
+        *request.timeout_mut() = (kind != ErrorKind::Timeout).then_some(ms(60_000));
+        let error = quick().layer(strict.clone()).oneshot(request).await.unwrap_err();
+        assert_eq!((error.kind(), error.is_ambiguous()), (kind, true));
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_loop_is_not_gone_round_again() {
+    let server = Server::start(Reply::status(302).header("location", "/")).await;
+    let error = own(builder(), quick()).get(server.url("/")).send().await.unwrap_err();
+    let error = error.steadfast().unwrap();
+    assert_eq!((error.kind(), error.is_ambiguous(), error.attempts()), (ErrorKind::Other, true, 1));
+}

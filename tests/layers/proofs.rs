@@ -196,6 +196,11 @@ async fn a_broken_connection_or_a_reset_stream_is_ambiguous() {
 }
 
 #[tokio::test]
+async fn a_reset_that_we_send_for_a_malformed_response_is_the_servers_fault() {
+    assert_eq!(proof_of(Wire::Http2, Reply::ok().header("content-length", "many")).await, UNKNOWN);
+}
+
+#[tokio::test]
 async fn a_post_whose_reply_is_lost_runs_once_and_is_ambiguous() {
     for wire in WIRES {
         let server = Server::start([Reply::lost(), Reply::ok()]).await;
