@@ -1,8 +1,9 @@
 //! The service.
 
+use std::mem::ManuallyDrop;
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Itinerary, Moment, Span, ambient};
+use steadfast_core::kit::{Itinerary, Moment, Span, ambient, aside};
 use steadfast_core::protocol::{Classify, Protocol};
 use steadfast_core::{BoxError, Error};
 use steadfast_http::Http;
@@ -64,26 +65,27 @@ where
         self.inner.poll_ready(cx).map_err(|error| Error::unready(error.into()))
     }
 
-    // Inlined into a stack, the parts of its future are spilled and gathered one by one.
-    #[inline(never)]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
         let CircuitBreakerLayer { shared, protocol } = &self.layer;
         let facts = protocol.facts(&request);
         let usual = self.simple && ambient::is_in_time() && !is_hurried(protocol, &request, facts);
         let Some(ticket) = shared.pass().filter(|_| usual) else {
-            return self.call_with_care(request, facts);
+            return aside(move || self.call_with_care(request, facts));
         };
         let target = protocol.target(&request);
-        let (shared, protocol, routed) = (shared.clone(), protocol.clone(), Itinerary::routed());
-        let future = self.inner.call(request);
+        let routed = Itinerary::routed();
+        // As in the retry layer, these leak if a `clone` panics, so that they can stay in registers.
+        let future = ManuallyDrop::new(self.inner.call(request));
+        let (shared, protocol) = (ManuallyDrop::new(shared.clone()), protocol.clone());
         let ticket = (routed == Itinerary::routed()).then_some(ticket);
-        BreakerFuture::sent(future, Permit::passed(shared, target, self.id, ticket), protocol, facts)
+        let permit = Permit::passed(ManuallyDrop::into_inner(shared), target, self.id, ticket);
+        BreakerFuture::sent(ManuallyDrop::into_inner(future), permit, protocol, facts)
     }
 }
 
 impl<S: Clone, P> CircuitBreaker<S, P> {
     /// Any call: one that its circuit may turn away, or that has a deadline or settings of its own.
-    #[inline(never)]
     fn call_with_care<Req>(&mut self, request: Req, facts: P::Facts) -> BreakerFuture<S, P, Req, P::Target>
     where
         S: Service<Req>,

@@ -10,6 +10,8 @@ use crate::local::Local;
 
 /// Whether another endpoint could take the next attempt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+// So that an itinerary has no padding to copy.
+#[repr(u32)]
 pub enum Alternative {
     /// None that is healthy and untried.
     #[default]

@@ -26,8 +26,7 @@ use crate::protocol::{
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Plain<C = Unset, K = Unset> {
-    /// `None` for a request that can't even be resent unsent.
-    repeatable: Option<bool>,
+    resend: Again,
     classifier: C,
     keys: K,
 }
@@ -36,20 +35,29 @@ pub struct Plain<C = Unset, K = Unset> {
 #[derive(Clone, Copy, Debug)]
 pub struct Unset;
 
+/// When a request may be sent again. A whole word, since copying the padding after a byte stalls the processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
+enum Again {
+    Never,
+    IfUnsent,
+    Always,
+}
+
 impl Plain {
     /// Every request is safe to run twice.
     pub const fn repeatable() -> Self {
-        Self { repeatable: Some(true), classifier: Unset, keys: Unset }
+        Self { resend: Again::Always, classifier: Unset, keys: Unset }
     }
 
     /// No request is safe to run twice, so only those proved unsent are retried.
     pub const fn unrepeatable() -> Self {
-        Self { repeatable: Some(false), ..Self::repeatable() }
+        Self { resend: Again::IfUnsent, ..Self::repeatable() }
     }
 
     /// Every request gets one attempt.
     pub const fn single_attempt() -> Self {
-        Self { repeatable: None, ..Self::repeatable() }
+        Self { resend: Again::Never, ..Self::repeatable() }
     }
 }
 
@@ -60,12 +68,12 @@ impl<C, K> Plain<C, K> {
         F: Fn(Result<&Res, &Error>) -> O + Clone,
         O: IntoOutcome,
     {
-        Plain { repeatable: self.repeatable, classifier, keys: self.keys }
+        Plain { resend: self.resend, classifier, keys: self.keys }
     }
 
     /// Keeps the breaker, the budget and pauses under `name`, rather than for the wrapped service.
     pub fn named(self, name: impl Into<Tag>) -> Plain<C, Tag> {
-        Plain { repeatable: self.repeatable, classifier: self.classifier, keys: name.into() }
+        Plain { resend: self.resend, classifier: self.classifier, keys: name.into() }
     }
 
     /// Keeps the breaker, the budget and pauses under a name taken from each request.
@@ -74,7 +82,7 @@ impl<C, K> Plain<C, K> {
         F: Fn(&Req) -> T + Clone,
         T: Into<Tag>,
     {
-        Plain { repeatable: self.repeatable, classifier: self.classifier, keys }
+        Plain { resend: self.resend, classifier: self.classifier, keys }
     }
 }
 
@@ -209,7 +217,7 @@ impl<Req, Res, C: Classifier<Res>, K: Keys<Req>> Classify<Req, Res> for Plain<C,
 #[derive(Debug)]
 pub struct Kept<Req, N> {
     request: Option<Req>,
-    repeatable: bool,
+    resend: Again,
     name: N,
 }
 
@@ -219,9 +227,9 @@ impl<Req: Clone, C: Clone, K: Keys<Req>> Resend<Req> for Plain<C, K> {
     #[inline]
     fn save(&self, request: &mut Req, (): &mut (), options: &SaveOptions) -> Self::Saved {
         Kept {
-            request: (self.repeatable.is_some() && options.may_resend).then(|| request.clone()),
+            request: (self.resend != Again::Never && options.may_resend).then(|| request.clone()),
             // A setting may forbid repeating, but only the code knows that it is safe.
-            repeatable: self.repeatable == Some(true) && options.repeatable != Some(false),
+            resend: if options.repeatable == Some(false) { Again::IfUnsent } else { self.resend },
             name: self.keys.name(request),
         }
     }
@@ -237,7 +245,7 @@ impl<Req, N: Locate> Locate for Kept<Req, N> {
 impl<Req: Clone, N: Locate> Saved<Req> for Kept<Req, N> {
     #[inline]
     fn repeat(&self) -> Repeat {
-        if self.repeatable { Repeat::Safe } else { Repeat::Unsafe }
+        if self.resend == Again::Always { Repeat::Safe } else { Repeat::Unsafe }
     }
 
     #[inline]

@@ -1,9 +1,9 @@
 //! The service, which sends each call's first attempt.
 
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 use std::task::{Context, Poll};
 
-use steadfast_core::kit::{Itinerary, Lease, Moment, Span, ambient};
+use steadfast_core::kit::{Itinerary, Lease, Moment, Span, ambient, aside};
 use steadfast_core::protocol::{Classify, Resend, Saved};
 use steadfast_core::{BoxError, Error};
 use steadfast_http::Http;
@@ -70,8 +70,7 @@ where
         poll.map_err(|error| Error::unready(error.into()))
     }
 
-    // Inlined into a stack, the parts of its future are spilled and gathered one by one.
-    #[inline(never)]
+    #[inline(always)]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let (shared, protocol) = (&*self.shared, &self.protocol);
         let mut facts = protocol.facts(&request);
@@ -84,21 +83,24 @@ where
         // Counted before the stop flag is read, so that a drain can't miss it.
         let Some(entered) = usual.then(|| shared.scopes.flights.enter()).filter(|_| shared.scopes.is_quiet())
         else {
-            return self.call_with_care(request, facts);
+            return aside(move || self.call_with_care(request, facts));
         };
         let saved = protocol.save(&mut request, &mut facts, &shared.settings.save);
-        let (service, protocol, shared) = (self.inner.clone(), protocol.clone(), self.shared.clone());
         let begun = Itinerary::begin();
-        let first = self.inner.call(request);
-        let (trip, standing) = (begun.end(), Standing::new(shared, None, self.id, entered));
+        // A value that a panic would have to drop is kept in memory, and copied again by each layer. So
+        // these leak if a `clone` panics.
+        let first = ManuallyDrop::new(self.inner.call(request));
+        let (trip, shared) = (begun.end(), ManuallyDrop::new(self.shared.clone()));
+        let protocol = ManuallyDrop::new(protocol.clone());
+        let (service, protocol) = (self.inner.clone(), ManuallyDrop::into_inner(protocol));
+        let standing = Standing::new(ManuallyDrop::into_inner(shared), None, self.id, entered);
         let call = Call { service, protocol, facts, saved, standing, trip, planned: false };
-        RetryFuture::new(Some(first), call, None, None)
+        RetryFuture::new(Some(ManuallyDrop::into_inner(first)), call, None, None)
     }
 }
 
 impl<S: Clone, P> Retry<S, P> {
     /// Any call: one that may be held back or hedged, or has a deadline, a plan or a layer above.
-    #[inline(never)]
     fn call_with_care<Req>(&mut self, mut request: Req, mut facts: P::Facts) -> RetryFuture<S, P, Req>
     where
         S: Service<Req, Error: Into<BoxError>>,

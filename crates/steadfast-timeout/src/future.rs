@@ -19,17 +19,10 @@ pin_project! {
     pub struct TimeoutFuture<F, X> {
         // `None` if the request was not sent.
         #[pin]
-        inner: Option<F>,
-        clock: Clock,
-        alarm: Alarm,
-        facts: X,
-    }
-}
-
-impl<F, X> TimeoutFuture<F, X> {
-    #[inline(always)]
-    pub(crate) fn new(inner: Option<F>, clock: Clock, facts: X) -> Self {
-        Self { inner, clock, alarm: Alarm::default(), facts }
+        pub(crate) inner: Option<F>,
+        pub(crate) clock: Clock,
+        pub(crate) alarm: Alarm,
+        pub(crate) facts: X,
     }
 }
 

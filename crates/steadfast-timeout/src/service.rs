@@ -1,5 +1,6 @@
 //! The service: timing readiness, and choosing each call's deadline.
 
+use std::mem::ManuallyDrop;
 use std::task::{Context, Poll};
 
 use steadfast_core::kit::{Alarm, Deadline, Events, Lease, Live, MaybeLease, Moment, Rare, Span, ambient};
@@ -110,14 +111,18 @@ impl<S, P> Timeout<S, P> {
             let prepared = self.prepare(&mut request, facts, progress);
             (limits, extras) = (prepared.0.copy(), prepared.1);
         }
-        let (extras, events) = (Rare::from(extras), self.events.clone());
-        if extras.as_ref().is_some_and(|extras| extras.unsent.is_some()) {
+        let extras = Rare::from(extras);
+        let inner = if extras.as_ref().is_some_and(|extras| extras.unsent.is_some()) {
             release(&mut self.inner);
-            return TimeoutFuture::new(None, Clock { limits, events, extras }, facts);
-        }
-        let _checked = (!usual).then(ambient::Checked::now);
-        let inner = self.inner.call(request);
-        TimeoutFuture::new(Some(inner), Clock { limits, events, extras }, facts)
+            drop(request);
+            None
+        } else {
+            let _checked = (!usual).then(ambient::Checked::now);
+            Some(self.inner.call(request))
+        };
+        let inner = ManuallyDrop::new(inner);
+        let clock = Clock { limits, events: self.events.clone(), extras };
+        TimeoutFuture { inner: ManuallyDrop::into_inner(inner), clock, alarm: Alarm::default(), facts }
     }
 
     /// Works out the limits of any call, and whether there is time to send it.
