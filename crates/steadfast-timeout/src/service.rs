@@ -120,6 +120,7 @@ impl<S, P> Timeout<S, P> {
             let _checked = (!usual).then(ambient::Checked::now);
             Some(self.inner.call(request))
         };
+        // With no drop to run on a panic, it can stay in registers.
         let inner = ManuallyDrop::new(inner);
         let clock = Clock { limits, events: self.events.clone(), extras };
         TimeoutFuture { inner: ManuallyDrop::into_inner(inner), clock, alarm: Alarm::default(), facts }
