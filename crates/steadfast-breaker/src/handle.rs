@@ -72,11 +72,6 @@ impl BreakerHandle {
         self.force_all(forced::NOT);
     }
 
-    #[doc(hidden)]
-    pub fn set_max_origins(&self, max: usize) {
-        self.0.circuits.set_max(max);
-    }
-
     fn enter(&self, origin: &str, state: BreakerState) {
         let shared = Shared { state: self.0.clone(), events: self.0.audience.events(), ..Shared::default() };
         shared.step(Origin::parse(origin), &shared.settings, |circuit, step| circuit.enter(state, step));

@@ -83,3 +83,16 @@ impl std::fmt::Debug for RequestHead<'_> {
         write!(f, "RequestHead({} {})", self.method(), self.origin())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_status_in_the_head_is_a_grpc_code() {
+        let code = |response: http::Response<()>| Attempt(Ok((Head::of(&response), None))).grpc_code();
+        assert_eq!(code(http::Response::builder().header("grpc-status", "14").body(()).unwrap()), Some(14));
+        assert_eq!(code(http::Response::new(())), None);
+        assert_eq!(Attempt(Err(&Error::not_sent("refused"))).grpc_code(), None);
+    }
+}

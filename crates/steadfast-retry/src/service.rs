@@ -100,7 +100,7 @@ where
 }
 
 impl<S: Clone, P> Retry<S, P> {
-    /// Any call: one that may be held back or hedged, or has a deadline, a plan or a layer above.
+    /// Any call: one that may be held back or hedged, or has a plan, a layer above or a deadline to check.
     fn call_with_care<Req>(&mut self, mut request: Req, mut facts: P::Facts) -> RetryFuture<S, P, Req>
     where
         S: Service<Req, Error: Into<BoxError>>,
