@@ -16,7 +16,7 @@ jobs:
       - uses: actions/checkout@v4
       # Pinned, since each release of clippy has new warnings.
       - run: |
-          rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt
-          rustup default 1.95
+          rustup toolchain install 1.100 --profile minimal --component clippy,rustfmt
+          rustup default 1.100
       - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run

@@ -76,7 +76,7 @@ impl Entry for Bucket {
 /// Lowers `debt`, and says whether that cleared it.
 fn repay(debt: &AtomicU64, amount: u64) -> bool {
     let before =
-        debt.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |debt| Some(debt.saturating_sub(amount)));
+        debt.try_update(Ordering::Relaxed, Ordering::Relaxed, |debt| Some(debt.saturating_sub(amount)));
     before.is_ok_and(|before| before <= amount)
 }
 
@@ -107,7 +107,7 @@ impl Buckets {
             repay(debt, bucket.earned(now - bucket.refilled));
             bucket.refilled = bucket.refilled.max(now);
             let spend = |debt| Some(debt + TOKEN).filter(|debt| *debt <= u64::from(budget.tokens) * TOKEN);
-            debt.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
+            debt.try_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
         })
     }
 
@@ -123,7 +123,7 @@ impl Buckets {
         let new = || Bucket { refilled: now, per_second: 0.0 };
         let _always_ok = self
             .0
-            .update(key, now, new, |_, debt| debt.fetch_update(Ordering::Relaxed, Ordering::Relaxed, charge));
+            .update(key, now, new, |_, debt| debt.try_update(Ordering::Relaxed, Ordering::Relaxed, charge));
     }
 
     /// gRPC's throttling: extra attempts go only while the bucket is more than half full.

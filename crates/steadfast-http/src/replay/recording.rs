@@ -102,7 +102,7 @@ impl<B: ReplayBody> Recording<B> {
         let cursor = Cursor { id: tape.issued, sent: 0, done: false };
         tape.issued += 1;
         tape.alive += 1;
-        let playback = Playback { tape: self.0.clone(), size: SizeHint::clone(&tape.size), cursor };
+        let playback = Playback { tape: self.0.clone(), size: tape.size, cursor };
         let forwarded = tape.forwarded;
         drop(tape);
         Some(B::from_tap(Tap { source: Source::Played(playback), forwarded }))
