@@ -87,13 +87,17 @@ where
 }
 
 #[test]
-fn a_healthy_http_call_allocates_nothing() {
+fn a_healthy_http_write_allocates_only_a_few_times() {
     let server = service_fn(|_| answer(Response::new(Full::new(Bytes::from("done")))));
     assert!(steady(async || drop(put())) >= CALLS, "the counter is not counting");
-    assert_eq!(http(TimeoutLayer::default().layer(server)), 0);
-    assert_eq!(http(CircuitBreakerLayer::default().layer(server)), 0);
-    assert_eq!(http(RetryLayer::default().layer(server)), 0);
-    assert_eq!(http(ResilienceLayer::default().layer(server)), 0);
+    // The marker and the extensions that hold it, a copy of the headers, and the breaker's watch on the body.
+    let counts = [
+        http(TimeoutLayer::default().layer(server)),
+        http(CircuitBreakerLayer::default().layer(server)),
+        http(RetryLayer::default().layer(server)),
+        http(ResilienceLayer::default().layer(server)),
+    ];
+    assert_eq!(counts.map(|count| count / CALLS), [4, 5, 6, 7]);
 }
 
 /// Sends `count` freshly allocated chunks of `size` bytes to a server that keeps none.

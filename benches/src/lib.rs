@@ -8,6 +8,7 @@ pub mod frames;
 pub mod load;
 pub mod local;
 pub mod scripted;
+pub mod seatbelt_layers;
 pub mod settings;
 pub mod table;
 pub mod wake;

@@ -72,10 +72,10 @@ async fn the_error_says_whether_to_retry_and_whether_it_may_have_run() {
 #[tokio::test(start_paused = true)]
 async fn a_delay_that_the_error_asks_for_is_waited_in_full_or_not_at_all() {
     let start = Instant::now();
-    failing(&quick(), &[Db::Busy(ms(7000))]).await.unwrap();
-    failing(&quick(), &[Error::transient("busy").with_retry_after(ms(3000))]).await.unwrap();
+    failing(&exact(), &[Db::Busy(ms(7000))]).await.unwrap();
+    failing(&exact(), &[Error::transient("busy").with_retry_after(ms(3000))]).await.unwrap();
     for wait in [HOUR, Duration::MAX] {
-        let error = failing(&quick(), &[Db::Busy(wait)]).await.unwrap_err();
+        let error = failing(&exact(), &[Db::Busy(wait)]).await.unwrap_err();
         assert_eq!((error.retry_after(), error.report().gave_up), (Some(wait), Some(GaveUp::HintTooLong)));
     }
     assert_eq!(start.elapsed(), ms(10_000));

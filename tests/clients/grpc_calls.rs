@@ -243,7 +243,7 @@ async fn one_layer_keeps_two_channels_apart() {
 
 #[tokio::test(start_paused = true)]
 async fn the_callers_timeout_covers_the_call_and_shrinks_with_each_attempt() {
-    let (mut client, ledger) = mocked(&quick().repeatable("*"), pushback("700"));
+    let (mut client, ledger) = mocked(&exact().repeatable("*"), pushback("700"));
     let start = Instant::now();
     let status = client.get(within("a", ms(2000))).await.unwrap_err();
     assert_eq!(timeouts(&ledger), [ms(2000), ms(1300), ms(600)]);
@@ -289,7 +289,7 @@ async fn retry_info_sets_the_delay_and_junk_details_do_not() {
     for (value, expected) in [(encoded, 2500..=2500), (&padded, 2500..=2500), ("!!", 0..=2), ("AAAA", 0..=2)]
     {
         let script = [unavailable().header("grpc-status-details-bin", value), answer("a")];
-        let (mut client, ledger) = mocked(&quick().repeatable("*"), script);
+        let (mut client, ledger) = mocked(&exact().repeatable("*"), script);
         client.get(item("a")).await.unwrap();
         assert!(expected.contains(&gaps(&ledger)[0].as_millis()), "{value}: {:?}", gaps(&ledger));
     }

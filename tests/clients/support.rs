@@ -29,6 +29,11 @@ pub(crate) fn quick() -> ResilienceLayer {
     ResilienceLayer::default().retry_policy(QUICK).seed(1)
 }
 
+/// The same, but it waits for exactly a server's hint.
+pub(crate) fn exact() -> ResilienceLayer {
+    quick().retry(|retry| retry.jitter(steadfast::Jitter::None))
+}
+
 /// No retries, and a breaker that three failures in a row open for good.
 pub(crate) fn touchy() -> ResilienceLayer {
     let layer = quick().without_retry();

@@ -9,7 +9,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::net::{TcpListener, TcpStream};
 
-fn ring() -> Arc<CryptoProvider> {
+pub(crate) fn ring() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "the other provider is a long C build")]
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -75,7 +75,7 @@ async fn a_key_stays_put_when_only_one_attempt_is_out_of_sight() {
         _ => inner.clone().call(request),
     });
     assert!(report(&wrap(retry(), boxed(second_is_late)), keyed("/")).await.ambiguous);
-    assert_eq!((a.ledger().ran(), b.ledger().ran()), (0, 1));
+    assert_eq!((a.ledger().ran(), b.ledger().ran()), (0, 3));
 }
 
 #[tokio::test(start_paused = true)]

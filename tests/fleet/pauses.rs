@@ -1,6 +1,6 @@
 //! What a rate-limit response does to other calls.
 
-use steadfast::{ErrorKind, GaveUp, ResilienceLayer, ResponseExt, RetryBudget, RetryLayer};
+use steadfast::{ErrorKind, GaveUp, ResilienceLayer, ResponseExt, RetryBudget};
 use steadfast_test::{Mock, Reply, Script};
 use tokio::time::{Instant, sleep};
 
@@ -11,8 +11,8 @@ async fn one_throttled_call_holds_the_rest_and_the_release_is_paced_oldest_first
     for whole in [false, true] {
         let mock = once(throttled(5), Reply::ok().delay(ms(100)));
         let client = match whole {
-            true => wrap(ResilienceLayer::default(), bare(&mock)),
-            false => wrap(RetryLayer::default(), bare(&mock)),
+            true => wrap(ResilienceLayer::default().retry(|_| retry()), bare(&mock)),
+            false => wrap(retry(), bare(&mock)),
         };
         let (began, mut calls) = (Instant::now(), Vec::new());
         for worker in 0..10 {
@@ -115,9 +115,10 @@ async fn a_pause_only_lengthens() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_covers_every_endpoint_behind_its_scope() {
+async fn a_pause_covers_every_endpoint_that_shares_its_quota() {
     let (a, b) = (once(throttled(30), Reply::ok()), Mock::new(Reply::ok()));
-    let (client, began) = (wrap(retry(), boxed(over(&[&a, &b]).round_robin())), Instant::now());
+    let (client, began) =
+        (wrap(retry(), boxed(over(&[&a, &b]).round_robin().shared_quota())), Instant::now());
     send(&client, post("/")).await.unwrap();
     send(&client, get("/")).await.unwrap();
     assert_eq!(arrivals(&b, began), [30_000]);

@@ -4,11 +4,24 @@ use steadfast_test::FaultLayer;
 
 use crate::support::*;
 
+/// A request to `/`, which [`one_route`] answers as it would `path`.
+fn with_reply(path: &str) -> Text {
+    with_header(get(), "x-path", path)
+}
+
+/// Hides the paths of [`by_path`] from the breaker, which would tell them apart.
+fn one_route(client: Client) -> Client {
+    let redirect = |request: Text| {
+        request.headers().get("x-path").map_or_else(get, |path| get_at(path.to_str().unwrap()))
+    };
+    client.under(tower::util::MapRequestLayer::new(redirect))
+}
+
 /// Makes calls `gap` apart, cycling through `paths`. Gives how many it took to open, of 400 at most.
 async fn calls_to_open(breaker: CircuitBreakerLayer, paths: &[&str], gap: Duration) -> Option<usize> {
-    let client = mock(by_path()).0.under(breaker.clone());
+    let client = one_route(mock(by_path()).0).under(breaker.clone());
     for (index, path) in paths.iter().cycle().take(400).enumerate() {
-        client.send(get_at(path)).await.unwrap();
+        client.send(with_reply(path)).await.unwrap();
         if breaker.handle().state(API) == BreakerState::Open {
             return Some(index + 1);
         }
@@ -116,15 +129,15 @@ async fn dropped_calls_are_neither_failures_nor_successes() {
 #[tokio::test(start_paused = true)]
 async fn ten_seconds_of_nothing_but_dropped_calls_is_a_hang() {
     let breaker = CircuitBreakerLayer::default();
-    let client = mock(by_path()).0.under(breaker.clone());
+    let client = one_route(mock(by_path()).0).under(breaker.clone());
     for _ in 0..3 {
         client.get_times(1).await;
         for _ in 0..10 {
-            abandon(secs(1), client.send(get_at("/stall"))).await;
+            abandon(secs(1), client.send(with_reply("/stall"))).await;
         }
         assert_eq!(breaker.handle().state(API), BreakerState::Closed);
     }
-    abandon(secs(1), client.send(get_at("/stall"))).await;
+    abandon(secs(1), client.send(with_reply("/stall"))).await;
     assert_eq!(breaker.handle().state(API), BreakerState::Open);
 }
 

@@ -34,7 +34,7 @@ async fn a_closure_can_poll_a_success_at_its_own_pace() {
 async fn a_closures_delay_never_undercuts_the_servers() {
     let (inner, ledger) = mock([Reply::status(503).header("retry-after", 9), Reply::ok()]);
     let layer =
-        quick().classify(|attempt| (attempt.status()? == 503).then_some(Outcome::retry_after(secs(1))));
+        exact().classify(|attempt| (attempt.status()? == 503).then_some(Outcome::retry_after(secs(1))));
     inner.under(layer).send(get()).await.unwrap();
     assert_eq!(gaps(&ledger), [secs(9)]);
 }
@@ -108,7 +108,7 @@ async fn a_success_that_a_closure_retries_is_not_sent_earlier_than_it_asked() {
     let outcomes: [fn() -> Outcome; 3] = [Outcome::retry, || Outcome::retry_after(secs(1)), throttled];
     for outcome in outcomes {
         let (inner, ledger) = mock([Reply::status(202).header("retry-after", 20), Reply::ok()]);
-        let layer = quick().classify(move |attempt| (attempt.status()? == 202).then(outcome));
+        let layer = exact().classify(move |attempt| (attempt.status()? == 202).then(outcome));
         assert_eq!(inner.under(layer).send(get()).await.unwrap().status(), 200);
         assert_eq!(gaps(&ledger), [secs(20)], "{:?}", outcome());
     }

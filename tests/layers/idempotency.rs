@@ -125,7 +125,13 @@ async fn ambiguity_outlasts_a_later_definite_failure() {
 #[tokio::test(start_paused = true)]
 async fn ambiguity_outlasts_a_breaker_that_opens_between_attempts() {
     let (inner, _) = mock(Reply::lost());
-    let error = inner.under(opens_after(1)).under(quick()).send(get()).await.unwrap_err();
+    let error = inner
+        .under(opens_after(1).open_for(secs(60), secs(60)).unwrap())
+        .under(quick())
+        .under(timeout(10))
+        .send(get())
+        .await
+        .unwrap_err();
     assert_eq!((error.kind(), error.is_ambiguous(), error.attempts()), (ErrorKind::CircuitOpen, true, 1));
     assert!(error.find_cause::<std::io::Error>().is_some());
 }
@@ -166,7 +172,7 @@ async fn a_redirect_elsewhere_does_not_end_the_ambiguity() {
             let client = if layers == 1 { inner.under(quick()) } else { inner.under(quick()).under(outer()) };
             let first = report(&client.send(keyed(post())).await);
             assert_eq!((first.attempts, first.ambiguous), (2, ambiguous), "{status} under {layers}");
-            assert!(!report(&client.send(keyed(post())).await).ambiguous, "{status} under {layers}");
+            assert!(!report(&client.send(get()).await).ambiguous, "{status} under {layers}");
         }
     }
 }

@@ -263,7 +263,7 @@ async fn a_timeout_is_ambiguous_unless_it_came_before_the_call() {
 
     let arrived = ledger.arrived();
     let unready = stalled.under(tower::limit::ConcurrencyLimitLayer::new(0)).under(timeout(1));
-    assert_eq!(proof(&unready, API).await, NOT_SENT);
+    assert_eq!(proof(&unready, API).await, Proof { breaker: Breaker::Neutral, ..NOT_SENT });
     assert_eq!(ledger.arrived(), arrived);
 }
 

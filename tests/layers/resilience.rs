@@ -84,14 +84,17 @@ async fn the_body_is_watched_by_the_calls_limit_or_by_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn the_retry_and_the_breaker_can_be_changed_or_removed() {
-    let twitchy =
-        |layer: ResilienceLayer| layer.try_breaker(|it| it.open_when([OpenRule::Consecutive(2)])).unwrap();
+    let twitchy = |layer: ResilienceLayer| {
+        layer
+            .try_breaker(|it| it.open_when([OpenRule::Consecutive(2)])?.open_for(secs(99), secs(99)))
+            .unwrap()
+    };
     let at_once = |retries| default().retry_policy(policy(retries, millis(1), millis(1)));
     for (layer, arrivals) in [
         (default(), 4),
         (default().without_retry(), 1),
-        (at_once(50), 20),
-        (at_once(50).without_breaker(), 51),
+        (at_once(50), 51),
+        (twitchy(at_once(50)).without_breaker(), 51),
         (twitchy(at_once(50)), 2),
     ] {
         let (inner, ledger) = mock(Reply::status(503));

@@ -70,14 +70,16 @@ async fn a_wait_for_readiness_that_no_call_followed_is_not_charged_to_a_later_on
 async fn a_stalled_body_ends_and_a_long_steady_one_does_not() {
     let (result, took) = download(timeout(5), Reply::ok().body("x").stall_body()).await;
     assert_eq!((fired(&result.unwrap_err()), took), ((Limit::BodyIdle, Phase::Body), secs(5)));
-    let (result, took) = download(timeout(5), Reply::ok().chunks(["x"; 1000]).gap(secs(4))).await;
-    assert_eq!(result.unwrap().len(), 1000);
+    let (result, took) =
+        download(timeout(5), Reply::ok().chunks(std::iter::repeat_n("x".repeat(50), 1000)).gap(secs(4)))
+            .await;
+    assert_eq!(result.unwrap().len(), 50_000);
     assert!(took > secs(3600));
 }
 
 #[tokio::test(start_paused = true)]
 async fn gaps_and_the_whole_body_have_limits_of_their_own() {
-    let trickle = || Reply::ok().chunks(["x"; 100]).gap(secs(1));
+    let trickle = || Reply::ok().chunks(["twenty bytes at once"; 100]).gap(secs(1));
     let (result, took) = download(timeout(5).whole_body(secs(20)), trickle()).await;
     assert_eq!((fired(&result.unwrap_err()).0, took), (Limit::BodyTotal, secs(20)));
     let (result, took) = download(timeout(5).idle(millis(900)), trickle()).await;
@@ -98,7 +100,7 @@ async fn a_slow_reader_is_not_blamed_on_the_server() {
 #[tokio::test(start_paused = true)]
 async fn an_event_stream_may_go_quiet_once_it_has_spoken() {
     let quiet = || events().body("data: 1\n\n").stall_body();
-    abandon(secs(86_400), download(timeout(5), quiet())).await;
+    assert_eq!(download(timeout(5), quiet()).await.1, secs(300));
     assert_eq!(download(timeout(5), events().stall_body()).await.1, secs(5));
     assert_eq!(download(timeout(5).idle(secs(60)), quiet()).await.1, secs(60));
 }
@@ -170,7 +172,7 @@ async fn an_upgraded_connection_is_left_alone() {
 }
 
 #[tokio::test]
-async fn only_keep_alive_pings_get_past_a_frozen_http2_connection() {
+async fn a_timeout_or_a_keep_alive_ping_gets_past_a_frozen_http2_connection() {
     use hyper_util::rt::{TokioExecutor, TokioTimer};
 
     for pings in [None, Some(millis(50))] {
@@ -190,6 +192,7 @@ async fn only_keep_alive_pings_get_past_a_frozen_http2_connection() {
         let hyper = hyper.http2_keep_alive_interval(pings).http2_keep_alive_timeout(millis(250)).build_http();
         let attempt = TimeoutLayer::new(if pings.is_some() { secs(30) } else { millis(100) });
         let answer = hyper.erase().under(attempt).under(quick()).send(request(Method::GET, url)).await;
-        assert_eq!(answer.is_ok(), pings.is_some(), "{answer:?}");
+        assert_eq!(report(&answer).attempts, 2, "{answer:?}");
+        assert!(answer.is_ok(), "{answer:?}");
     }
 }

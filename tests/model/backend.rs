@@ -28,7 +28,7 @@ type Answer = Result<Response<Boxed>, BoxError>;
 
 /// The backend's word, for a classifier, that it did not act on a request.
 pub const UNPROCESSED: &str = "x-unprocessed";
-const RECEIPT: &str = "/receipt";
+pub const RECEIPT: &str = "/receipt";
 const MESSAGE: &[u8] = b"\0\0\0\0\x04paid";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,6 +69,8 @@ pub struct Habits {
     /// It never does the work of a request that it answers with a 429.
     pub throttles_first: bool,
     pub shares_keys: bool,
+    /// Its handlers do their work first, and read the body afterwards or not at all.
+    acts_on_head: bool,
     pub healed: AtomicBool,
     /// Held by every response future.
     pub alive: Arc<()>,
@@ -76,15 +78,33 @@ pub struct Habits {
 
 impl Habits {
     pub fn random(world: &World) -> Self {
+        let mut faults: Vec<_> =
+            (0..world.pick(&[1, 2, 3, 4, 12])).map(|_| world.below(FAULTS.len())).collect();
+        // A redirect whose follow-up is refused takes two faults, which seldom meet by chance.
+        if world.chance(10) {
+            faults.extend(
+                (0..FAULTS.len()).filter(|at| matches!(FAULTS[*at].0, Fault::Redirect | Fault::Refused)),
+            );
+        }
         Self {
-            faults: (0..world.pick(&[1, 2, 3, 4, 12])).map(|_| world.below(FAULTS.len())).collect(),
+            faults,
             fault_percent: world.pick(&[10, 40, 70, 95]),
             unready_percent: world.pick(&[0, 0, 0, 20]),
             throttles_first: world.chance(50),
             shares_keys: world.chance(25),
+            acts_on_head: world.chance(30),
             healed: AtomicBool::new(false),
             alive: Arc::default(),
         }
+    }
+
+    pub fn redirects(&self) -> bool {
+        self.faults.iter().any(|at| FAULTS[*at].0 == Fault::Redirect)
+    }
+
+    /// Whether something goes wrong now, which it does `percent` of the time until the backend is healed.
+    pub fn is_sick(&self, world: &World, percent: usize) -> bool {
+        !self.healed.load(Ordering::Relaxed) && world.chance(percent)
     }
 }
 
@@ -156,7 +176,7 @@ impl Service<Request<Payload>> for Backend {
 
 impl Site {
     fn is_sick(&self, percent: usize) -> bool {
-        !self.habits.healed.load(Ordering::Relaxed) && self.world.chance(percent)
+        self.habits.is_sick(&self.world, percent)
     }
 
     fn check_arrival(&self, id: usize, request: &Request<Payload>) {
@@ -210,10 +230,11 @@ impl Site {
             return;
         }
 
-        let mut upload = Upload { promised: body.size_hint().exact(), ..Upload::default() };
-        upload.read(&mut body, usize::MAX).await;
-        drop(body);
-        if upload.ended != Some(true) {
+        let on_head = self.habits.acts_on_head && !is_receipt;
+        let mut unread = Some(body);
+        if let Some(body) = unread.take_if(|_| !on_head)
+            && !self.receive(id, &order, body, is_receipt).await
+        {
             let _client_may_be_gone = answer.send(Err("the upload broke".into()));
             return;
         }
@@ -223,9 +244,6 @@ impl Site {
             Some(Fault::ServerError | Fault::Reset | Fault::Stall) => world.chance(70),
             _ => true,
         };
-        if !is_receipt {
-            self.check_upload(id, &order, &upload);
-        }
 
         let key =
             head.headers.get("idempotency-key").filter(|key| runs && key.len() > 2 && !order.is_forbidden());
@@ -242,11 +260,34 @@ impl Site {
         }
         let key = key.filter(|_| known.is_none());
         world.record().keys.extend(key.clone().map(|key| (key, false)));
+        let (mut broke, mut whole) = (false, true);
+        if let Some(body) = unread {
+            whole = body.is_end_stream();
+            if world.chance(70) {
+                whole = self.receive(id, &order, body, false).await;
+                broke = !whole;
+            }
+        }
+        if runs && known.is_none() && !whole {
+            world.count("seen: ran on a head alone");
+        }
         let healthy = self.habits.healed.load(Ordering::Relaxed);
         let work = if healthy { Duration::ZERO } else { world.millis(&[0, 0, 10, 10, 100, 300, 2000]) };
         sleep(if fault == Some(Fault::Stall) { STALL } else { work }).await;
         world.record().keys.extend(key.map(|key| (key, true)));
-        let _client_may_be_gone = answer.send(reply(fault));
+        let _client_may_be_gone =
+            answer.send(if broke { Err("the upload broke".into()) } else { reply(fault) });
+    }
+
+    /// Reads a request's body, and tells whether it ended cleanly.
+    async fn receive(&self, id: usize, order: &Order, mut body: Payload, is_receipt: bool) -> bool {
+        let mut upload = Upload { promised: body.size_hint().exact(), ..Upload::default() };
+        upload.read(&mut body, usize::MAX).await;
+        let whole = upload.ended == Some(true);
+        if whole && !is_receipt {
+            self.check_upload(id, order, &upload);
+        }
+        whole
     }
 
     fn run(&self, id: usize, order: &Order, relayed: bool) {

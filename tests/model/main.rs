@@ -10,6 +10,7 @@ use std::panic::catch_unwind;
 mod backend;
 mod body;
 mod caller;
+mod foreign;
 mod order;
 mod scenario;
 mod spy;
@@ -61,6 +62,9 @@ fn the_promises_hold_for_random_stacks_and_faults() {
             "seen: stream replayed",
             "seen: resend after a hint",
             "seen: free probe slot",
+            "seen: ran on a head alone",
+            "seen: foreign follow-up refused",
+            "seen: nested call refused",
         ] {
             assert!(counts.contains_key(what), "no scenario reached \"{what}\"");
         }

@@ -13,7 +13,7 @@ use crate::caller::{Caller, Told};
 use crate::order::{ORIGIN, Order};
 use crate::spy::{Controlled, Holds};
 use crate::stack::{Part, Stack};
-use crate::world::{Record, STALL, World};
+use crate::world::{Record, STALL, Truth, World};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -80,13 +80,19 @@ async fn play(world: &World) {
         format_args!("{told:?}"),
     );
 
-    let uploads = caller.uploads.clone();
+    let (uploads, has_foreign_part) = (caller.uploads.clone(), stack.has_foreign_part());
     drop((caller, stack));
     sleep(STALL).await;
     world.check(Arc::strong_count(&uploads) == 1, "no request body leaks", format_args!(""));
 
     // Checked last, since a request can run after its caller has been answered.
-    let lied = world.record().calls.iter().position(|call| call.told_failed && call.effects > call.relayed);
+    // What a foreign part does with a request that only reads is not watched, since that has no effect.
+    let is_watched = |call: &Truth| !has_foreign_part || !call.order.method.is_safe();
+    let lied = world
+        .record()
+        .calls
+        .iter()
+        .position(|call| call.told_failed && call.effects > call.relayed && is_watched(call));
     world.check(
         lied.is_none(),
         "nothing that ran is a definite failure",

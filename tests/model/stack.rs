@@ -22,6 +22,7 @@ use tower::{Layer, Service, ServiceExt};
 
 use crate::backend::{Backend, Habits, Site, UNPROCESSED};
 use crate::body::Payload;
+use crate::foreign;
 use crate::order::{FORBIDDEN_ROUTE, SAFE_ROUTES, SERVICE_CONFIG};
 use crate::spy::{self, Client, Controlled};
 use crate::world::{ENDPOINTS, World};
@@ -29,7 +30,9 @@ use crate::world::{ENDPOINTS, World};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
     Timeout(Duration),
-    Retry { hedges: bool },
+    Retry {
+        hedges: bool,
+    },
     Hedge,
     Breaker,
     Resilience,
@@ -37,11 +40,25 @@ pub enum Part {
     Redirect,
     Limit,
     Buffer,
+    /// tower-http's own redirect layer, which tells nobody that it followed one.
+    ForeignRedirect,
+    /// A service that makes a steadfast call of its own once the request has succeeded.
+    NestedCall,
 }
 
 impl Part {
     fn resends(&self) -> bool {
         matches!(self, Self::Retry { .. } | Self::Hedge | Self::Resilience)
+    }
+
+    /// Whether it tells the caller how a call ended.
+    fn reports(&self) -> bool {
+        self.resends() || matches!(self, Self::Timeout(_) | Self::Breaker)
+    }
+
+    /// Whether it may answer with the result of another request.
+    fn is_foreign(&self) -> bool {
+        matches!(self, Self::ForeignRedirect | Self::NestedCall)
     }
 }
 
@@ -60,7 +77,7 @@ pub struct Stack {
     follows_config: bool,
 }
 
-fn boxed<S, B>(service: S) -> Client
+pub fn boxed<S, B>(service: S) -> Client
 where
     S: Service<Request<Payload>, Response = Response<B>, Error: Into<BoxError>, Future: Send>,
     S: Clone + Send + Sync + 'static,
@@ -86,6 +103,15 @@ impl Stack {
                 Part::Failover,
             );
         }
+        // With none of our layers above it, a foreign part would mislead the caller and we could not know.
+        if let Some(first) = parts.iter().position(Part::reports) {
+            let redirect_percent = if habits.redirects() { 40 } else { 5 };
+            for (part, percent) in [(Part::ForeignRedirect, redirect_percent), (Part::NestedCall, 15)] {
+                if world.chance(percent) {
+                    parts.insert(first + 1 + world.below(parts.len() - first), part);
+                }
+            }
+        }
         world.note(format_args!("{parts:?} over {habits:?}"));
         let mut stack = Self {
             world: world.clone(),
@@ -102,19 +128,26 @@ impl Stack {
         (stack, client)
     }
 
+    pub fn has_foreign_part(&self) -> bool {
+        self.parts.iter().any(Part::is_foreign)
+    }
+
     /// Whether a buffer stands above something that gives out permits.
     pub fn buffer_may_hoard(&self) -> bool {
         let mut below = self.parts.iter().skip_while(|part| **part != Part::Buffer).skip(1);
         below.any(|part| matches!(part, Part::Buffer | Part::Limit))
     }
 
-    /// A layer that hedges can't hear of a hint that a layer below it is still waiting out.
+    /// A layer that hedges can't hear of a hint that a layer below it is still waiting out. Nor can any
+    /// layer hear of one that was reported with a response which a foreign part then dropped.
     fn hears_hints(&self) -> bool {
         let hedges = |part: &Part| {
             matches!(part, Part::Hedge | Part::Retry { hedges: true })
                 || self.follows_config && part.resends()
         };
+        let below_resender = self.parts.iter().skip_while(|part| !part.resends());
         !self.parts.iter().skip_while(|part| !hedges(part)).skip(1).any(Part::resends)
+            && !below_resender.skip_while(|part| !part.is_foreign()).any(Part::resends)
     }
 
     fn build(&mut self, at: usize, endpoint: usize) -> Client {
@@ -165,6 +198,8 @@ impl Stack {
                 Client::new(ConcurrencyLimit::with_semaphore(inner, semaphore))
             }
             Part::Buffer => Client::new(Buffer::new(inner, world.pick(&[1, 64]))),
+            Part::ForeignRedirect => foreign::redirect(&world, inner),
+            Part::NestedCall => foreign::nested_call(&world, &self.habits, inner),
             Part::Failover => unreachable!(),
         }
     }
@@ -238,9 +273,15 @@ impl Stack {
         }
         world.note(format_args!("[{at}] {policy:?} {hedging:?} buffer={buffer} classifies={classifies}"));
 
-        let attempts = 1 + policy.max_retries + hedging.map_or(0, |hedging| hedging.max_hedges);
+        // Over failover a rate limit pauses one endpoint, which the backend checks. Finding them all
+        // paused uses up no retry the first time.
+        let over_failover = self.parts[at..].contains(&Part::Failover);
+        let attempts = 1
+            + policy.max_retries
+            + hedging.map_or(0, |hedging| hedging.max_hedges)
+            + u32::from(over_failover);
         // A classifier may choose another pause, and buffering puts off the reading of a response.
-        let max_pause = (pauses && !classifies && buffer == 0).then_some(max_hint);
+        let max_pause = (pauses && !classifies && buffer == 0 && !over_failover).then_some(max_hint);
         (layer, spy::below_resender(&world, &controlled, attempts, max_pause, inner))
     }
 
@@ -281,7 +322,7 @@ fn classify(world: &World, attempt: Attempt<'_>) -> Ruling {
     let failed = attempt.status().is_none_or(|status| status.as_u16() >= 400);
     let wait = world.millis(&[0, 100, 3000]);
     let outcome = match world.below(60) {
-        _ if attempt.header(UNPROCESSED).is_some() => return Outcome::retry().not_processed(),
+        _ if attempt.header(UNPROCESSED).is_some() => return Outcome::retry().not_processed().into_ruling(),
         _ if !failed && world.chance(80) => return Ruling::default(),
         0..10 => Outcome::retry(),
         10..14 => Outcome::retry_after(wait),

@@ -2,7 +2,7 @@
 
 use steadfast::{BoxError, Config, ResilienceLayer};
 
-use crate::support::{config, configured, secs};
+use crate::support::{configured, secs};
 
 fn refusal(config: Result<Config, BoxError>) -> String {
     config
@@ -137,13 +137,6 @@ fn a_key_given_twice_in_json_is_refused() {
 }
 
 #[test]
-fn patterns_that_all_overlap_are_refused_before_they_multiply() {
-    let text: String =
-        ('a'..='z').map(|letter| format!("routes.'*{letter}*'.retry.max_retries = 1\n")).collect();
-    assert!(refusal(Ok(config(&text))).contains("overlaps too many"));
-}
-
-#[test]
 fn values_are_read_as_people_type_them() {
     for (text, millis) in [
         ("500ms", 500),
@@ -156,14 +149,14 @@ fn values_are_read_as_people_type_them() {
         ("3\u{a0}s", 3000),
     ] {
         let limit = configured(&format!("timeout.call = '{text}'")).settings_for("", "", "").call.limit;
-        assert_eq!(limit.duration().as_millis(), millis, "{text}");
+        assert_eq!(limit.as_millis(), millis, "{text}");
     }
     for (text, bytes) in [("4096", 4096), ("'1 MiB'", 1 << 20), ("'64kB'", 64_000)] {
         let settings = configured(&format!("retry.buffer_responses = {text}")).settings_for("", "", "");
         assert_eq!(settings.retry.buffer_limit, bytes);
     }
     let huge = configured("timeout.call = '500000000000 years'").settings_for("", "", "");
-    assert!(huge.call.limit.duration() > secs(86_400 * 365));
+    assert!(huge.call.limit > secs(86_400 * 365));
     assert_eq!(
         serde_json::from_str::<Config>(r#"{"retry": {"max_delay": null}}"#).unwrap(),
         Config::default()

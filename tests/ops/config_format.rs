@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use steadfast::{Config, HedgeDelay, Jitter, OpenRule, RetryPolicy};
-use steadfast_core::kit::Span;
 use steadfast_test::Reply;
 
 use crate::config_manual::every_key;
@@ -47,18 +46,19 @@ fn a_config_can_be_part_of_a_larger_one() {
 fn the_first_format_means_what_it_did() {
     let top = configured(TOML).settings_for("https://a", "GET", "/");
     let limits = [top.call.limit, top.attempt.limit, top.call.idle.unwrap(), top.call.body];
-    assert_eq!(limits.map(Span::duration), [secs(20), millis(1500), secs(60), secs(5400)]);
+    assert_eq!(limits, [secs(20), millis(1500), secs(60), secs(5400)]);
 
     let retry = top.retry;
     assert_eq!(retry.policy, RetryPolicy { max_retries: 5, base_delay: millis(100), max_delay: secs(2) });
-    assert_eq!((retry.jitter, retry.max_hint.duration()), (Jitter::Full, secs(120)));
+    assert_eq!((retry.jitter, retry.max_hint), (Jitter::Full, secs(120)));
     assert!(retry.cap_hints && !retry.pause_on_rate_limit && retry.resend_rate_limited);
     assert!(retry.save.generate_key && retry.save.trust_forwarded_key);
     assert_eq!((retry.save.repeatable, retry.save.replay_limit, retry.buffer_limit), (None, 1 << 20, 64_000));
 
     let hedging = retry.hedging.unwrap();
     assert_eq!((hedging.delay, hedging.max_hedges), (HedgeDelay::Quantile(0.9), 2));
-    let budgets = [retry.budget.unwrap(), hedging.budget].map(|b| (b.tokens, b.per_success, b.per_second));
+    let budgets =
+        [retry.budget.per_origin().unwrap(), hedging.budget].map(|b| (b.tokens, b.per_success, b.per_second));
     assert_eq!(budgets, [(30, 0.25, 2.0), (7, 0.125, 0.5)]);
 
     let rules = [
@@ -69,7 +69,7 @@ fn the_first_format_means_what_it_did() {
     ];
     assert_eq!(top.breaker.rules, rules);
     let periods = [top.breaker.open_for, top.breaker.open_for_max, top.breaker.wait];
-    assert_eq!(periods.map(Span::duration), [secs(2), secs(40), secs(3)]);
+    assert_eq!(periods, [secs(2), secs(40), secs(3)]);
 }
 
 #[test]
@@ -83,13 +83,15 @@ fn the_first_formats_overrides_mean_what_they_did() {
     assert_eq!(quote.hedging.unwrap().delay, HedgeDelay::After(millis(50)));
 
     let export = layer.settings_for("https://reports.example.com", "GET", "/exports/2/all");
-    assert_eq!([export.call.limit, export.attempt.limit], [Span::FOREVER; 2]);
+    assert_eq!([export.call.limit, export.attempt.limit], [Duration::MAX; 2]);
     let retry = export.retry;
     assert_eq!(
         (retry.policy.max_retries, retry.jitter, retry.save.repeatable),
         (0, Jitter::None, Some(false))
     );
-    assert!(retry.budget.is_none() && retry.hedging.is_none() && export.breaker.rules.is_empty());
+    assert!(
+        retry.budget.per_origin().is_none() && retry.hedging.is_none() && export.breaker.rules.is_empty()
+    );
 }
 
 #[tokio::test(start_paused = true)]

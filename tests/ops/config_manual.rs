@@ -35,8 +35,8 @@ pub(crate) fn every_key() -> BTreeSet<String> {
 
 fn settings(layer: &ResilienceLayer) -> String {
     let mut settings = layer.settings_for("http://a", "GET", "/");
-    // A key that is given is explicit, and replaces a closure, even at its default value.
-    (settings.call.gentle, settings.attempt.gentle, settings.retry.custom_backoff) = (false, false, false);
+    // A limit that is given is explicit, even at its default value.
+    (settings.call.is_default, settings.attempt.is_default) = (false, false);
     format!("{settings:?}")
 }
 

@@ -106,11 +106,7 @@ fn overrides_inherit_from_every_wider_one() {
         ("https://a", "POST", "/v1/search", (8, 2, 3)),
     ] {
         let retry = layer.settings_for(origin, method, path).retry;
-        let found = (
-            retry.policy.max_retries,
-            retry.policy.base_delay.as_millis(),
-            retry.max_hint.duration().as_secs(),
-        );
+        let found = (retry.policy.max_retries, retry.policy.base_delay.as_millis(), retry.max_hint.as_secs());
         assert_eq!(found, expected, "{method} {origin}{path}");
     }
 }
@@ -180,7 +176,8 @@ async fn each_part_can_be_switched_off_and_back_on() {
     let text =
         "retry = { max_retries = 150, base_delay = '0s', budget.enabled = false }\nbreaker.enabled = false";
     assert_eq!(Client::failing(&configured(text)).attempts("GET http://a/").await, 151);
-    let client = Client::failing(&configured("breaker.open_when = [{ consecutive = 1 }]").without_breaker());
+    let text = "breaker = { open_when = [{ consecutive = 1 }], open_for = '1h', open_for_max = '1h' }";
+    let client = Client::failing(&configured(text).without_breaker());
     assert_eq!(client.attempts("GET http://a/").await, 1);
 
     let text = "hedge.after = '1s'\nroutes.'/off'.hedge.enabled = false";

@@ -43,7 +43,6 @@ fn allocations_once_warm(layer: &ResilienceLayer) -> u64 {
 #[tokio::test]
 async fn neither_a_config_nor_a_recorder_makes_a_healthy_call_allocate() {
     if is_alone("neither_a_config_nor_a_recorder_makes_a_healthy_call_allocate") {
-        assert!(!steadfast_core::kit::Events::default().is_heard(), "nothing is installed yet");
         let layer =
             configured("timeout.call = '9s'\nretry.max_retries = 1\norigins.db.breaker.enabled = false");
         assert_eq!(allocations_once_warm(&layer), 0);

@@ -35,6 +35,8 @@ pub enum Shape {
     TimeoutOutsideBreaker,
     /// The whole stack, round-robin over the servers with a breaker for each.
     Failover,
+    /// The same, but each call goes to the first server that is not shut out.
+    Standby,
     Hedged,
 }
 
@@ -80,6 +82,18 @@ pub struct Call {
     pub ending: Ending,
 }
 
+/// An attempt that a server has yet to answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// In seconds from the start of the run.
+    pub now: f64,
+    pub server: usize,
+    /// The number of the call that made it.
+    pub call: usize,
+    /// At random, from 0 up to 1.
+    pub roll: f64,
+}
+
 /// One attempt that a server saw.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt {
@@ -100,9 +114,14 @@ pub struct Record {
 }
 
 impl Record {
+    /// How many calls ended so.
+    pub fn count(&self, ending: Ending) -> usize {
+        self.calls.iter().filter(|call| call.ending == ending).count()
+    }
+
     /// The share of calls that ended so.
     pub fn share(&self, ending: Ending) -> f64 {
-        self.calls.iter().filter(|call| call.ending == ending).count() as f64 / self.calls.len() as f64
+        self.count(ending) as f64 / self.calls.len() as f64
     }
 
     pub fn attempts_per_call(&self) -> f64 {
@@ -123,34 +142,32 @@ pub enum Load {
     Random { per_second: f64, calls: usize },
     /// The same, but evenly spaced.
     Even { per_second: f64, calls: usize },
-    /// Each worker starts its next call when its last one ends.
-    Workers { workers: usize, calls: usize },
+    /// Each worker starts its next call when its last one ends, until the calls or the time run out.
+    Workers { workers: usize, calls: usize, until: Option<Duration> },
 }
 
 /// A scenario's half of a run.
 pub struct Plan {
     pub shape: Shape,
     pub method: http::Method,
+    /// Gives each call's path, by its number.
+    pub path: Arc<dyn Fn(usize) -> String + Send + Sync>,
     pub attempt_limit: Option<Duration>,
     pub servers: usize,
     pub load: Load,
 }
 
 impl Plan {
-    /// GETs through the whole stack to one server.
+    /// GETs of one path, through the whole stack to one server.
     pub fn new(load: Load) -> Self {
-        Self { shape: Shape::Whole, method: http::Method::GET, attempt_limit: None, servers: 1, load }
+        let path = Arc::new(|_| "/work".to_owned());
+        Self { shape: Shape::Whole, method: http::Method::GET, path, attempt_limit: None, servers: 1, load }
     }
 }
 
 impl Lab<'_> {
-    /// Runs `plan` to the end of its last call. `serve` gets the time, the server's number and a
-    /// random number from 0 to 1, and gives the reply.
-    pub fn run(
-        &self,
-        plan: Plan,
-        serve: impl FnMut(f64, usize, f64) -> Reply + Send + 'static,
-    ) -> Option<Record> {
+    /// Runs `plan` to the end of its last call. `serve` gives the reply to each attempt.
+    pub fn run(&self, plan: Plan, serve: impl FnMut(Arrival) -> Reply + Send + 'static) -> Option<Record> {
         let mut runtime = Builder::new_current_thread();
         runtime.enable_time().start_paused(true).on_thread_unpark(self.on_tick);
         runtime.build().unwrap().block_on(async {
@@ -161,8 +178,8 @@ impl Lab<'_> {
                 let mock = Mock::new(Script::from_head(move |request: &Received| {
                     let (serve, attempts) = &mut *world.lock().unwrap();
                     let at = (request.at - start).as_secs_f64();
-                    let (reply, call) =
-                        (serve(at, server, dice.roll()), request.uri.query().unwrap().parse().unwrap());
+                    let call = request.uri.query().unwrap().parse().unwrap();
+                    let reply = serve(Arrival { now: at, server, call, roll: dice.roll() });
                     attempts.push(Attempt { at, server, call, ran: reply.counts_as_run() });
                     reply
                 }));
@@ -180,7 +197,8 @@ impl Lab<'_> {
 
 async fn drive(client: Client, plan: Plan, start: Instant, dice: Dice) -> Vec<Call> {
     let call = move |number: usize| {
-        let request = http::Request::builder().method(&plan.method).uri(format!("http://api/work?{number}"));
+        let uri = format!("http://api{}?{number}", (plan.path)(number));
+        let request = http::Request::builder().method(&plan.method).uri(uri);
         let (began, ending) = (start.elapsed().as_secs_f64(), client(request.body(String::new()).unwrap()));
         async move { (number, Call { began, ending: ending.await, ended: start.elapsed().as_secs_f64() }) }
     };
@@ -196,12 +214,14 @@ async fn drive(client: Client, plan: Plan, start: Instant, dice: Dice) -> Vec<Ca
                     / per_second;
             }
         }
-        Load::Workers { workers, calls } => {
+        Load::Workers { workers, calls, until } => {
             let numbers = Arc::new(Mutex::new(0..calls));
             for (call, numbers) in std::iter::repeat_n((call, numbers), workers) {
                 tasks.push(tokio::spawn(async move {
                     let (next, mut done) = (|| numbers.lock().unwrap().next(), Vec::new());
-                    while let Some(number) = next() {
+                    while until.is_none_or(|until| start.elapsed() < until)
+                        && let Some(number) = next()
+                    {
                         done.push(call(number).await);
                     }
                     done

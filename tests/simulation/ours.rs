@@ -44,13 +44,15 @@ pub fn defaults(setup: &Setup) -> Option<Client> {
         Shape::RetryAlone => client(RetryLayer::default().seed(setup.seed).layer(server)),
         Shape::TimeoutInsideBreaker => client((breaker, timeout?).layer(server)),
         Shape::TimeoutOutsideBreaker => client((timeout?, breaker).layer(server)),
-        Shape::Failover => {
+        Shape::Failover | Shape::Standby => {
             let endpoints = setup
                 .servers
                 .iter()
                 .enumerate()
                 .map(|(at, server)| Endpoint::new(at.to_string(), server.clone()));
-            client(whole(setup).layer(Failover::new(endpoints).unwrap().round_robin().breaker(breaker)))
+            let failover = Failover::new(endpoints).unwrap().breaker(breaker);
+            let failover = if setup.shape == Shape::Failover { failover.round_robin() } else { failover };
+            client(whole(setup).layer(failover))
         }
         Shape::Hedged => {
             client(whole(setup).try_retry(|retry| retry.hedge(Hedging::default())).unwrap().layer(server))

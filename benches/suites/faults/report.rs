@@ -112,8 +112,9 @@ fn outage() -> Drawn {
 fn opening() {
     let header = ["client", "slow client", "hang, timeout inside", "hang, timeout outside"];
     compare("Slow client and hang: opens after", header, contenders(None, USUAL), |lab, _| {
-        let slow =
-            scenarios::slow_client(lab).map_or("never".into(), |attempts| format!("{attempts} attempts"));
+        let slow = scenarios::slow_client(lab).map_or("never".into(), |it| {
+            format!("{} failed calls, {} attempts", it.failed_calls, it.attempts)
+        });
         let hang = |shape| seconds(scenarios::hang(lab, shape));
         vec![slow, hang(Shape::TimeoutInsideBreaker), hang(Shape::TimeoutOutsideBreaker)]
     });
@@ -178,6 +179,60 @@ fn tail() {
     });
 }
 
+fn poison_items() {
+    let header = ["client", "500s", "hangs"];
+    compare("Poison items: healthy items that fail", header, contenders(None, USUAL), |lab, _| {
+        scenarios::breakages()
+            .map(|(_, fault)| scenarios::poison_items(lab, fault).unwrap().to_string())
+            .into()
+    });
+}
+
+fn broken_route() {
+    for (name, fault) in scenarios::breakages() {
+        let title = format!("Broken route, {name}: healthy calls that fail (attempts per broken call)");
+        let header = ["client", "1 call/s", "5 calls/s", "50 calls/s"];
+        compare(&title, header, contenders(None, USUAL), |lab, _| {
+            let runs = scenarios::BROKEN_ROUTE_RATES
+                .map(|rate| scenarios::broken_route(lab, fault.clone(), rate, 10_000).unwrap());
+            runs.map(|it| format!("{} ({:.2})", percent(it.healthy_failed, 2), it.load)).into()
+        });
+    }
+}
+
+/// The usual contenders, which go round-robin, and steadfast with its endpoints in order of priority.
+fn failover_contenders() -> Vec<Contender> {
+    let standby = |setup: &Setup| {
+        ours::defaults(&Setup { shape: Shape::Standby, servers: setup.servers.clone(), ..*setup })
+    };
+    contenders(Some(("steadfast, bad endpoint preferred".into(), Box::new(standby))), USUAL)
+}
+
+fn frozen_endpoint() {
+    let header = ["client", "of the ideal throughput", "calls lost", "POSTs sent twice"];
+    compare("Frozen endpoint", header, failover_contenders(), |lab, _| {
+        let it = scenarios::frozen_endpoint(lab, Shape::Failover).unwrap();
+        vec![percent(it.throughput, 1), it.lost.to_string(), it.resent.to_string()]
+    });
+}
+
+fn throttled_endpoint() {
+    let header = ["client", "no hint: succeed", "slowest call", "Retry-After 600: succeed", "slowest call"];
+    compare("Throttled endpoint", header, failover_contenders(), |lab, _| {
+        let runs =
+            [None, Some(600)].map(|hint| scenarios::throttled_endpoint(lab, Shape::Failover, hint).unwrap());
+        runs.iter().flat_map(|it| [percent(it.served, 1), seconds(Some(it.slowest))]).collect()
+    });
+}
+
+fn shedding() {
+    let header = ["client", "1.5x: attempts per call", "goodput", "3x: attempts per call", "goodput"];
+    compare("A server that sheds", header, contenders(None, USUAL), |lab, _| {
+        let runs = scenarios::OVERLOADS.map(|overload| scenarios::shedding(lab, overload, 120.0).unwrap());
+        runs.iter().flat_map(|it| [format!("{:.3}", it.attempts_per_call), percent(it.goodput, 1)]).collect()
+    });
+}
+
 pub fn all() -> Drawn {
     payments();
     flaky();
@@ -188,5 +243,10 @@ pub fn all() -> Drawn {
     rate_limit_by_latency();
     failover();
     tail();
+    poison_items();
+    broken_route();
+    frozen_endpoint();
+    throttled_endpoint();
+    shedding();
     Ok(())
 }

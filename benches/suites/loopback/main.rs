@@ -1,16 +1,21 @@
-//! Throughput over loopback, as a share of the bare client's.
+//! Real calls over loopback: the time that the layers add to one, and throughput as a share of the bare
+//! client's.
 //!
 //! ```text
 //! cargo bench --manifest-path benches/Cargo.toml --features loopback --bench loopback
+//! cargo bench --manifest-path benches/Cargo.toml --features loopback --bench loopback -- added
 //! cargo bench --manifest-path benches/Cargo.toml --features loopback --bench loopback -- tonic/unary
 //! ```
 //!
-//! A row is named `interface/size/calls in flight`, and a filter is any part of that. The client and
-//! the server share one thread, so no idle time hides what the layers cost. The body goes both
-//! ways, and every request is repeatable, so steadfast has to keep it for a retry.
+//! The rows named `added/...` are the headline: see [`added`]. They take about half a minute.
+//!
+//! Any other row is named `interface/size/calls in flight`, and a filter is any part of a name. The client
+//! and the server share one thread, so no idle time hides what the layers cost. The body goes both ways,
+//! and every request is repeatable, so steadfast has to keep it for a retry.
 //!
 //! For a profiler, `--bare` or `--ours` makes a fixed number of calls on that side alone.
 
+mod added;
 mod grpc;
 mod paired;
 mod servers;
@@ -21,6 +26,7 @@ mod web;
 use std::time::Duration;
 
 use bytes::Bytes;
+use steadfast_benches::filter::Filter;
 use steadfast_benches::table;
 
 use crate::paired::{Pair, Share};
@@ -37,10 +43,11 @@ const LANES: [u32; 2] = [1, 25];
 
 type Setup = fn(Bytes) -> Pair;
 
-const INTERFACES: [(&str, Setup); 8] = [
+const INTERFACES: [(&str, Setup); 9] = [
     (CONTROL, web::control),
     ("control/tower", web::tower_timeouts),
     ("hyper", web::hyper),
+    ("hyper/four-layers", web::hyper_four_layers),
     ("tonic/unary", grpc::unary),
     ("tonic/streaming", grpc::streaming),
     ("reqwest/tower", web::reqwest_tower),
@@ -55,18 +62,21 @@ bare hyper: its distance from 100% is this run's error. \"control/tower\" is hyp
 tower-http's on the response body: the least that a client with any time limit does.";
 
 fn main() {
-    let (flags, filters): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|arg| arg.starts_with("--"));
-    let alone = flags.iter().find(|flag| *flag == "--bare" || *flag == "--ours");
+    let filter = Filter::from_args();
+    let alone = std::env::args().find(|flag| flag == "--bare" || flag == "--ours");
+    if alone.is_none() {
+        added::report(&filter);
+    }
     let mut rows = Vec::new();
     for (interface, setup) in INTERFACES {
         for ((size, bytes), lanes) in SIZES.into_iter().flat_map(|size| LANES.map(|lanes| (size, lanes))) {
             let name = format!("{interface}/{size}/x{lanes}");
-            if !filters.is_empty() && !filters.iter().any(|filter| name.contains(filter)) {
+            if !filter.admits(&name) {
                 continue;
             }
             eprintln!("{name}");
             let pair = move || setup(vec![b'x'; bytes].into());
-            match alone {
+            match &alone {
                 Some(side) => run_alone(pair, lanes, side == "--ours"),
                 None => rows.push(line(name, &measure(pair, lanes))),
             }

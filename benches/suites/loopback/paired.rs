@@ -1,4 +1,4 @@
-//! Compares two clients in short alternating rounds, so that a noisy machine treats them alike.
+//! Compares clients in short alternating rounds, so that a noisy machine treats them alike.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};
@@ -64,19 +64,67 @@ pub struct Sample {
 }
 
 impl Pair {
-    pub async fn sample(mut self, lanes: u32, span: Duration) -> Vec<Sample> {
-        let calls = ROUND.div_duration_f64(self.bare.warm_up(lanes).await).ceil() as u32;
-        self.ours.warm_up(lanes).await;
-
-        let (start, mut samples) = (Instant::now(), Vec::new());
-        while start.elapsed() < span {
-            // Each side goes first in turn, since the one that ran last has the warmer caches.
-            let bare = self.bare.micros_per_call(lanes, calls).await;
-            samples.push(Sample { bare, ours: self.ours.micros_per_call(lanes, calls).await });
-            let ours = self.ours.micros_per_call(lanes, calls).await;
-            samples.push(Sample { bare: self.bare.micros_per_call(lanes, calls).await, ours });
-        }
+    pub async fn sample(self, lanes: u32, span: Duration) -> Vec<Sample> {
+        let [samples] = sample(self.bare, [self.ours], lanes, span).await;
         samples
+    }
+}
+
+/// Pairs each of `sides` with `bare` in turn, over and over, so that all meet the same noise.
+pub async fn sample<const N: usize>(
+    mut bare: Side,
+    mut sides: [Side; N],
+    lanes: u32,
+    span: Duration,
+) -> [Vec<Sample>; N] {
+    let calls = ROUND.div_duration_f64(bare.warm_up(lanes).await).ceil() as u32;
+    for side in &mut sides {
+        side.warm_up(lanes).await;
+    }
+
+    let (start, mut samples) = (Instant::now(), [const { Vec::new() }; N]);
+    while start.elapsed() < span {
+        for (side, samples) in sides.iter_mut().zip(&mut samples) {
+            // Each side goes first in turn, since the one that ran last has the warmer caches.
+            let first = bare.micros_per_call(lanes, calls).await;
+            samples.push(Sample { bare: first, ours: side.micros_per_call(lanes, calls).await });
+            let ours = side.micros_per_call(lanes, calls).await;
+            samples.push(Sample { bare: bare.micros_per_call(lanes, calls).await, ours });
+        }
+    }
+    samples
+}
+
+fn quantile(samples: &[Sample], of: fn(&Sample) -> f64, fraction: f64) -> f64 {
+    let mut values: Vec<_> = samples.iter().map(of).collect();
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * fraction.clamp(0.0, 1.0)).round() as usize]
+}
+
+/// The quantiles between which the true median lies, with 95% confidence. The rank of a sample's median is
+/// binomial, whatever the noise looks like.
+fn around_median(samples: &[Sample]) -> [f64; 2] {
+    let reach = 1.96 * 0.5 / (samples.len() as f64).sqrt();
+    [0.5 - reach, 0.5 + reach]
+}
+
+/// The nanoseconds that a side adds to a bare call.
+pub struct Added {
+    pub median: f64,
+    pub interval: [f64; 2],
+    pub pairs: usize,
+    pub bare_micros: f64,
+}
+
+impl Added {
+    pub fn of(samples: &[Sample]) -> Self {
+        let added = |fraction| quantile(samples, |sample| (sample.ours - sample.bare) * 1e3, fraction);
+        Self {
+            median: added(0.5),
+            interval: around_median(samples).map(added),
+            pairs: samples.len(),
+            bare_micros: quantile(samples, |sample| sample.bare, 0.5),
+        }
     }
 }
 
@@ -92,21 +140,14 @@ pub struct Share {
 
 impl Share {
     pub fn of(samples: &[Sample]) -> Self {
-        let quantile = |of: fn(&Sample) -> f64, fraction: f64| {
-            let mut values: Vec<_> = samples.iter().map(of).collect();
-            values.sort_by(f64::total_cmp);
-            values[((values.len() - 1) as f64 * fraction.clamp(0.0, 1.0)).round() as usize]
-        };
-        let share = |fraction| quantile(|sample| sample.bare / sample.ours, fraction);
-        // The rank of a sample's median is binomial, whatever the noise looks like.
-        let reach = 1.96 * 0.5 / (samples.len() as f64).sqrt();
+        let share = |fraction| quantile(samples, |sample| sample.bare / sample.ours, fraction);
         Self {
             median: share(0.5),
-            interval: [0.5 - reach, 0.5 + reach].map(share),
+            interval: around_median(samples).map(share),
             quartiles: [0.25, 0.75].map(share),
             pairs: samples.len(),
-            bare_micros: quantile(|sample| sample.bare, 0.5),
-            ours_micros: quantile(|sample| sample.ours, 0.5),
+            bare_micros: quantile(samples, |sample| sample.bare, 0.5),
+            ours_micros: quantile(samples, |sample| sample.ours, 0.5),
         }
     }
 }

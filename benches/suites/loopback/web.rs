@@ -11,9 +11,12 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use reqwest::Url;
-use steadfast::{DEFAULT_TIMEOUT, ResilienceLayer, ServerLayer};
+use steadfast::{
+    CircuitBreakerLayer, DEFAULT_TIMEOUT, ResilienceLayer, RetryLayer, ServerLayer, TimeoutLayer,
+};
+use steadfast_benches::settings::Settings;
 use tower::timeout::Timeout;
-use tower::{Layer, Service, ServiceExt};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_http::timeout::ResponseBodyTimeoutLayer;
 
 use crate::paired::{Pair, Side};
@@ -23,25 +26,57 @@ fn method(body: &Bytes) -> Method {
     if body.is_empty() { Method::GET } else { Method::PUT }
 }
 
-fn hyper_client() -> Client<HttpConnector, Full<Bytes>> {
+pub type HyperClient = Client<HttpConnector, Full<Bytes>>;
+
+pub fn hyper_client() -> HyperClient {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     Client::builder(TokioExecutor::new()).build(connector)
 }
 
-fn hyper_side<S, B>(client: S, uri: Uri, body: Bytes) -> Side
+/// A hyper client, bare or under some layers.
+pub trait HyperLike:
+    Service<Request<Full<Bytes>>, Response = Response<Self::Body>, Error: Debug, Future: Send>
+    + Clone
+    + Send
+    + 'static
+{
+    type Body: Body<Data = Bytes, Error: Debug> + Send + 'static;
+}
+
+impl<S, B> HyperLike for S
 where
-    S: Service<Request<Full<Bytes>>, Response = Response<B>, Error: Debug, Future: Send>,
-    S: Clone + Send + 'static,
+    S: Service<Request<Full<Bytes>>, Response = Response<B>, Error: Debug, Future: Send>
+        + Clone
+        + Send
+        + 'static,
     B: Body<Data = Bytes, Error: Debug> + Send + 'static,
 {
-    Side::new((client, uri, body), |(client, uri, body)| async move {
-        let length = body.len();
-        let request = Request::builder().method(method(&body)).uri(uri).body(Full::new(body));
-        let response = client.oneshot(request.expect("a request")).await.expect("a response");
+    type Body = B;
+}
+
+/// Sends copies of `request`, and expects a body as long as its own.
+pub fn repeating(client: impl HyperLike, request: Request<Bytes>) -> Side {
+    Side::new((client, request), |(client, request)| async move {
+        let length = request.body().len();
+        let response = client.oneshot(request.map(Full::new)).await.expect("a response");
         assert!(response.status().is_success());
         drain(response.into_body(), length).await;
     })
+}
+
+fn hyper_side(client: impl HyperLike, uri: Uri, body: Bytes) -> Side {
+    repeating(client, Request::builder().method(method(&body)).uri(uri).body(body).expect("a request"))
+}
+
+/// The four layers of the README, stacked by hand.
+pub fn four_layers(client: HyperClient) -> impl HyperLike {
+    ServiceBuilder::new()
+        .layer(TimeoutLayer::new(Settings::DEFAULT.call_limit))
+        .layer(RetryLayer::default())
+        .layer(CircuitBreakerLayer::default())
+        .layer(TimeoutLayer::new(Settings::DEFAULT.attempt_limit))
+        .service(client)
 }
 
 /// Two clients and two servers, as in the rows whose sides can't share a connection.
@@ -55,6 +90,14 @@ pub fn hyper(body: Bytes) -> Pair {
     Pair {
         bare: hyper_side(client.clone(), uri.clone(), body.clone()),
         ours: hyper_side(ResilienceLayer::default().layer(client), uri, body),
+    }
+}
+
+pub fn hyper_four_layers(body: Bytes) -> Pair {
+    let (client, uri) = (hyper_client(), servers::hyper(body.clone()));
+    Pair {
+        bare: hyper_side(client.clone(), uri.clone(), body.clone()),
+        ours: hyper_side(four_layers(client), uri, body),
     }
 }
 

@@ -6,249 +6,181 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Changes, Itinerary, Moment, Rare, Span, ambient, aside};
-use steadfast_core::protocol::{Classify, Facts, Health, Locate, Protocol, RequestLimit, Verdict};
-use steadfast_core::{BoxError, Error, ErrorKind, Outcome, Phase, Ruling};
+use steadfast_core::kit::{CallContext, Instant, Timer, Witness, earliest};
+use steadfast_core::protocol::{Classify, Protocol};
+use steadfast_core::{BoxError, Error, Phase};
 use tower::Service;
 
-use crate::permit::{Permit, Streaming};
+use crate::failover::Trip;
+use crate::permit::{Permit, Waiting};
 
-/// A call that was not sent by `call`.
-pub(crate) enum Unsent<S, Req> {
+/// What a call keeps from its start.
+pub(crate) struct Call<P: Protocol<Req>, Req> {
+    /// `None` once the call has ended.
+    pub(crate) permit: Option<Permit<P::Target>>,
+    pub(crate) protocol: P,
+    pub(crate) facts: P::Facts,
+    pub(crate) context: CallContext,
+    /// Under a failover service: the endpoint that it picked, and the others.
+    pub(crate) trip: Option<Box<Trip>>,
+}
+
+impl<P: Protocol<Req>, Req> Call<P, Req> {
+    fn permit(&mut self) -> &mut Permit<P::Target> {
+        self.permit.as_mut().expect("polled after completion")
+    }
+
+    fn send<S: Service<Req>>(&mut self, service: &mut S, request: Req) -> (S::Future, Option<Witness>) {
+        let Self { permit, protocol, facts, context, .. } = self;
+        let permit = permit.as_ref().expect("polled after completion");
+        permit.run(|| context.send((protocol, *facts), service, request, &context.link, context.due()))
+    }
+}
+
+/// A call that `call` did not send.
+enum Unsent<S, Req> {
     Failed(Error),
-    /// It waits for its permit, if it has none, and then for `service`.
+    /// It waits for the breaker, if that has not let it through yet, and then for `service`.
     Waiting {
         service: S,
         request: Req,
-        patience: Moment,
-        changes: Changes,
+        breaker: Option<Waiting>,
     },
-}
-
-impl<S, Req> Unsent<S, Req> {
-    pub(crate) fn waiting(service: S, request: Req, patience: Moment) -> Self {
-        Self::Waiting { service, request, patience, changes: Changes::default() }
-    }
 }
 
 pin_project! {
     /// The response future of [`CircuitBreaker`](crate::CircuitBreaker) and [`Failover`](crate::Failover).
     #[must_use = "futures do nothing unless polled"]
-    pub struct BreakerFuture<S, P, Req, T>
+    pub struct BreakerFuture<S, P, Req>
     where
         S: Service<Req>,
         P: Protocol<Req>,
-        T: Locate,
     {
         #[pin]
         inner: Option<S::Future>,
-        unsent: Rare<Box<Unsent<S, Req>>>,
-        permit: Option<Permit<T>>,
-        protocol: P,
-        facts: P::Facts,
-        alarm: Alarm,
+        #[pin]
+        timer: Timer,
+        witness: Option<Witness>,
+        unsent: Option<Box<Unsent<S, Req>>>,
+        call: Call<P, Req>,
     }
 }
 
-/// Sends a request that has its permit.
-#[inline]
-pub(crate) fn send<S: Service<Req>, Req, T: Locate>(
-    service: &mut S,
-    request: Req,
-    permit: &mut Permit<T>,
-) -> S::Future {
-    let routed = Itinerary::routed();
-    let future = service.call(request);
-    // Endpoints have breakers of their own, and one's failures must not shut out the rest.
-    if routed != Itinerary::routed() {
-        permit.waive();
-    }
-    future
-}
-
-impl<S: Service<Req>, P: Protocol<Req>, Req, T: Locate> BreakerFuture<S, P, Req, T> {
-    #[inline(always)]
-    pub(crate) fn sent(inner: S::Future, permit: Permit<T>, protocol: P, facts: P::Facts) -> Self {
-        Self {
-            inner: Some(inner),
-            unsent: Rare::NONE,
-            permit: Some(permit),
-            protocol,
-            facts,
-            alarm: Alarm::default(),
-        }
+impl<S: Service<Req>, P: Protocol<Req>, Req> BreakerFuture<S, P, Req> {
+    /// Sends a call that has its permit on `service`, which must be ready.
+    pub(crate) fn send(service: &mut S, request: Req, mut call: Call<P, Req>) -> Self {
+        let (inner, witness) = call.send(service, request);
+        Self { inner: Some(inner), timer: Timer::default(), witness, unsent: None, call }
     }
 
-    pub(crate) fn unsent(
-        unsent: Unsent<S, Req>,
-        permit: Option<Permit<T>>,
-        protocol: P,
-        facts: P::Facts,
-    ) -> Self {
-        Self {
-            inner: None,
-            unsent: Some(Box::new(unsent)).into(),
-            permit,
-            protocol,
-            facts,
-            alarm: Alarm::default(),
-        }
+    pub(crate) fn wait(service: S, request: Req, breaker: Option<Waiting>, call: Call<P, Req>) -> Self {
+        Self::unsent(Unsent::Waiting { service, request, breaker }, call)
+    }
+
+    pub(crate) fn fail(error: Error, call: Call<P, Req>) -> Self {
+        Self::unsent(Unsent::Failed(error), call)
+    }
+
+    fn unsent(unsent: Unsent<S, Req>, call: Call<P, Req>) -> Self {
+        Self { inner: None, timer: Timer::default(), witness: None, unsent: Some(Box::new(unsent)), call }
     }
 }
 
-/// Waits until the call can be sent, and sends it.
-fn poll_send<S: Service<Req, Error: Into<BoxError>>, Req, T: Locate>(
-    slot: &mut Option<Box<Unsent<S, Req>>>,
-    mut permit: Option<&mut Permit<T>>,
-    alarm: &mut Alarm,
-    cx: &mut Context<'_>,
-) -> Poll<Result<S::Future, Error>> {
-    if let (Some(Unsent::Waiting { service, patience, changes, .. }), Some(permit)) =
-        (slot.as_deref_mut(), &mut permit)
-    {
-        if !permit.is_held() {
-            changes.follow(&permit.shared().state.changed, cx);
-            if let Err(blocked) = permit.acquire() {
-                let now = Moment::now();
-                let limit = ambient::current().started(now).at.min(*patience);
-                if now >= limit || !blocked.probing && blocked.until >= limit {
-                    return Poll::Ready(Err(permit.reject(blocked.until)));
-                }
-                alarm.wake_at(blocked.until.min(limit), cx);
-                return Poll::Pending;
-            }
-        }
-        ready!(service.poll_ready(cx)).map_err(|error| Error::unready(error.into()))?;
-        if let Some(deadline) = ambient::expired() {
-            return Poll::Ready(Err(Error::expired(deadline, Phase::Sending)));
-        }
-    }
-    Poll::Ready(match (*slot.take().expect("polled after completion"), permit) {
-        (Unsent::Waiting { mut service, request, .. }, Some(permit)) => {
-            Ok(send(&mut service, request, permit))
-        }
-        (Unsent::Failed(error), _) => Err(error),
-        (Unsent::Waiting { .. }, None) => unreachable!("a waiting call always has a permit to fill"),
-    })
-}
-
-/// What a result means for the server's health, given the clock and a classifier's ruling.
-fn ruled(mut verdict: Verdict, ruling: Ruling) -> Verdict {
-    // A handler whose time is up fails however it likes, often by passing on its own call's timeout.
-    verdict.out_of_time |= verdict.health == Health::Failure && ambient::expired().is_some();
-    let Some(outcome) = ruling.outcome else { return verdict };
-    verdict.health = match outcome {
-        Outcome::Continue if verdict.provisional => return verdict,
-        Outcome::Continue => Health::Success,
-        Outcome::Retry { .. } => Health::Failure,
-        Outcome::Fail(error) | Outcome::Fatal(error) => error.verdict().health,
-        Outcome::Backoff { .. } | Outcome::Abort(_) | Outcome::Stop => Health::Neutral,
-    };
-    verdict.provisional = false;
-    verdict
-}
-
-impl<S, P, Req, T> Future for BreakerFuture<S, P, Req, T>
+impl<S, P, Req> BreakerFuture<S, P, Req>
 where
     S: Service<Req, Error: Into<BoxError>>,
     P: Classify<Req, S::Response>,
-    T: Locate + Send + Sync + 'static,
+{
+    /// Ready once the call has been sent, or has failed unsent.
+    fn poll_sent(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let mut this = self.project();
+        while let Some(Unsent::Waiting { service, breaker, .. }) = this.unsent.as_deref_mut() {
+            let (now, due) = (Instant::now(), this.call.context.due());
+            if let Some(deadline) = this.call.context.expired(now) {
+                return Poll::Ready(Err(Error::expired(deadline, Phase::Sending)));
+            }
+            let permit = this.call.permit();
+            let again =
+                breaker.as_mut().map_or(Ok(None), |waiting| waiting.acquire(permit, now, due, Some(cx)))?;
+            if again.is_none() {
+                (*breaker, permit.sent) = (None, now);
+                if service.poll_ready(cx).map_err(|error| Error::unready(error.into()))?.is_ready() {
+                    break;
+                }
+            }
+            ready!(this.timer.as_mut().poll_until(earliest(again, due.map(|deadline| deadline.at)), cx));
+        }
+        match this.unsent.take().map(|unsent| *unsent) {
+            Some(Unsent::Failed(error)) => return Poll::Ready(Err(error)),
+            Some(Unsent::Waiting { mut service, request, .. }) => {
+                let (inner, witness) = this.call.send(&mut service, request);
+                this.inner.set(Some(inner));
+                *this.witness = witness;
+            }
+            None => {}
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_result(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<P::Held, Error>> {
+        ready!(self.as_mut().poll_sent(cx))?;
+        let this = self.project();
+        let Call { permit, facts, context, .. } = &*this.call;
+        let (permit, inner) = permit.as_ref().zip(this.inner.as_pin_mut()).expect("polled after completion");
+        Poll::Ready(match permit.run(|| context.poll(context.due(), cx, |cx| inner.poll(cx))) {
+            Poll::Ready(Ok(response)) => {
+                let mut held = P::hold(*facts, response);
+                if CallContext::answers_another(
+                    *facts,
+                    permit.target(),
+                    this.witness.as_ref(),
+                    P::details(&held),
+                ) {
+                    P::doubt(*facts, &mut held);
+                }
+                Ok(held)
+            }
+            Poll::Ready(Err(error)) => {
+                Err(CallContext::read_error(*facts, error.into(), &context.link, this.witness.as_ref()))
+            }
+            Poll::Pending => {
+                let Some(deadline) = context.due() else { return Poll::Pending };
+                ready!(this.timer.poll_until(Some(deadline.at), cx));
+                Err(Error::expired(deadline, Phase::Response))
+            }
+        })
+    }
+}
+
+impl<S, P, Req> Future for BreakerFuture<S, P, Req>
+where
+    S: Service<Req, Error: Into<BoxError>>,
+    P: Classify<Req, S::Response>,
 {
     type Output = Result<P::Output, Error>;
 
-    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let deadline = ambient::current();
-        // A timeout above us knows what the limit would have been, where the request alone does not.
-        if let Some(permit) = self.as_mut().project().permit.as_mut().filter(|_| deadline.at != Moment::NEVER)
-        {
-            permit.hurried = deadline.is_shortened();
-        }
-        if self.inner.is_none() {
-            ready!(self.as_mut().poll_unsent(cx))?;
-        }
-        let this = self.as_mut().project();
-        let facts = *this.facts;
-        match this.inner.as_pin_mut().expect("it has just been sent").poll(cx) {
-            Poll::Ready(Ok(response))
-                if P::is_plain_success(facts, &response)
-                    && !this.protocol.has_classifier()
-                    && this.permit.as_mut().is_none_or(Permit::finish_quietly) =>
-            {
-                Poll::Ready(Ok(P::release(P::hold(facts, response))))
-            }
-            Poll::Ready(result) => Poll::Ready(aside(move || match result {
-                Ok(response) => Ok(self.judge(response)),
-                Err(error) => Err(self.fail(facts.error(error))),
-            })),
-            Poll::Pending => {
-                let deadline = ready!(ambient::poll_expired(this.alarm, cx));
-                Poll::Ready(Err(self.fail(Error::expired(deadline, Phase::Response))))
-            }
-        }
-    }
-}
-
-impl<S, P, Req, T> BreakerFuture<S, P, Req, T>
-where
-    S: Service<Req, Error: Into<BoxError>>,
-    P: Classify<Req, S::Response>,
-    T: Locate + Send + Sync + 'static,
-{
-    /// Ready once the call has been sent, or has failed unsent.
-    #[cold]
-    fn poll_unsent(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let mut this = self.as_mut().project();
-        let error = match poll_send(this.unsent, this.permit.as_mut(), this.alarm, cx) {
-            Poll::Ready(Ok(future)) => {
-                this.inner.set(Some(future));
-                return Poll::Ready(Ok(()));
-            }
-            Poll::Ready(Err(error)) => error,
-            Poll::Pending => Error::expired(ready!(ambient::poll_expired(this.alarm, cx)), Phase::Sending),
-        };
-        Poll::Ready(Err(self.fail(error)))
-    }
-
-    /// Counts a response, now or when its stream ends.
-    fn judge(self: Pin<&mut Self>, response: S::Response) -> P::Output {
-        let this = self.project();
-        let mut held = P::hold(*this.facts, response);
-        let verdict = ruled(P::verdict(*this.facts, &held), this.protocol.rule(Ok(&held)));
-        if let Some(permit) = this.permit.take_if(|permit| verdict.provisional && permit.is_held()) {
-            P::watch(&mut held, Box::new(Streaming::new(permit)));
-        } else if let Some(permit) = this.permit {
-            permit.finish(&verdict);
-        }
-        P::release(held)
-    }
-
-    /// Counts an error, and lets go of the call.
-    #[cold]
-    fn fail(self: Pin<&mut Self>, error: Error) -> Error {
+        let mut result = ready!(self.as_mut().poll_result(cx));
         let mut this = self.project();
-        let ours = error.kind() == ErrorKind::Timeout || error.kind().is_rejection();
-        let ruling = if ours { Ruling::default() } else { this.protocol.rule(Err(&error)) };
-        if let Some(permit) = this.permit {
-            permit.finish(&ruled(error.verdict(), ruling));
-        }
         this.inner.set(None);
-        **this.unsent = None;
-        this.facts.present(error)
+        *this.unsent = None;
+        let Call { permit, protocol, facts, context, trip } = this.call;
+        let mut permit = permit.take().expect("polled after completion");
+        let routed = trip.take().map(|trip| {
+            let verdict = result.as_ref().map_or_else(Error::verdict, |held| P::verdict(*facts, held));
+            trip.end(&mut permit, &verdict, result.as_ref().err())
+        });
+        permit.judge((protocol, *facts), result.as_mut().map_err(|error| &*error), context.due());
+        match (&mut result, routed) {
+            (Ok(held), Some(routed)) => P::set_routed(*facts, held, routed),
+            (Err(error), Some(routed)) => error.set_routed(routed),
+            (_, None) => {}
+        }
+        Poll::Ready(result.map(P::release).map_err(|error| context.hand_up(*facts, error)))
     }
 }
 
-/// Whether a caller has given the request less time than we would have.
-#[inline(always)]
-pub(crate) fn is_hurried<P: Protocol<Req>, Req>(protocol: &P, request: &Req, facts: P::Facts) -> bool {
-    let by_override = protocol.limit_override(request).map(|span| RequestLimit { span, by_caller: true });
-    protocol
-        .time_limit(request, facts)
-        .or(by_override)
-        .is_some_and(|limit| limit.deadline(Span::FOREVER).is_shortened())
-}
-
-impl<S: Service<Req>, P: Protocol<Req>, Req, T: Locate> fmt::Debug for BreakerFuture<S, P, Req, T> {
+impl<S: Service<Req>, P: Protocol<Req>, Req> fmt::Debug for BreakerFuture<S, P, Req> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BreakerFuture").field("sent", &self.inner.is_some()).finish_non_exhaustive()
     }

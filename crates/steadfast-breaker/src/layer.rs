@@ -1,44 +1,63 @@
 //! The layer and its settings.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use steadfast_core::kit::{Dice, Lease, Live};
+use steadfast_core::kit::Rng;
 use steadfast_core::{Event, IntoOutcome, InvalidSetting};
-use steadfast_http::{Attempt, ClassifyResponse, Http};
+use steadfast_http::kit::ClassifyResponse;
+use steadfast_http::{Attempt, Http};
 use tower::Layer;
 
 use crate::handle::BreakerHandle;
 use crate::rule::OpenRule;
 use crate::service::CircuitBreaker;
-use crate::shared::{BreakerSettings, Shared};
+use crate::shared::Breakers;
 
-/// Stops calling an origin that is down, and lets one probe through now and then to find out when
-/// it is back.
+/// Stops calling an origin, route or item that is down, and lets one probe through now and then to
+/// find out when it is back.
 ///
 /// | setting | default | method |
 /// |---|---|---|
 /// | when it opens | [`OpenRule::BeyondChance`] | [`open_when`](Self::open_when) |
-/// | for how long | 1 s, doubling to 5 s, times a random 50 to 100% | [`open_for`](Self::open_for) |
+/// | for how long | 1 s, doubling to 5 s, times a random 50 to 90% | [`open_for`](Self::open_for) |
 /// | a call while it is open | fails at once, unsent | [`wait_for_probe`](Self::wait_for_probe) |
 /// | origins tracked | 10,000 | [`max_origins`](Self::max_origins) |
 ///
-/// Errors, timeouts, 408, most 5xx and their gRPC kin count as failures. A 404 is a success; a rate
-/// limit is neither. Nor is a dropped call, but 10 s of nothing but dropped calls (three at least)
-/// opens the breaker, since that is a hang under someone else's timeout.
+/// Errors, timeouts, 408, most 5xx, their gRPC kin and a response body that breaks off count as
+/// failures. A 404 is a success; a rate limit is neither. Where the server answered, the default rule
+/// counts a call's failure once, however often it is retried. A dropped call is no failure, but 10 s of nothing but
+/// dropped calls (three at least) opens the breaker, since that is a hang under someone else's timeout.
+/// If the last failure came with a hint, it stays open for that long, up to a minute.
 ///
 /// State is made with the layer and shared by its clones and services. It emits
 /// [`Breaker`](steadfast_core::EventKind::Breaker) and
 /// [`Rejected`](steadfast_core::EventKind::Rejected) events.
 #[derive(Clone, Debug)]
 pub struct CircuitBreakerLayer<P = Http> {
-    pub(crate) shared: Lease<Shared>,
+    pub(crate) shared: Arc<Breakers>,
     pub(crate) protocol: P,
 }
 
 impl Default for CircuitBreakerLayer {
     fn default() -> Self {
-        Self { shared: Lease::default(), protocol: Http::default() }
+        Self { shared: Arc::default(), protocol: Http::default() }
     }
+}
+
+/// What `layer` is made of.
+pub fn parts<P>(layer: &CircuitBreakerLayer<P>) -> (&Arc<Breakers>, &P) {
+    (&layer.shared, &layer.protocol)
+}
+
+/// The same, to change for this layer and not for its clones.
+pub fn parts_mut<P>(layer: &mut CircuitBreakerLayer<P>) -> (&mut Breakers, &mut P) {
+    (Arc::make_mut(&mut layer.shared), &mut layer.protocol)
+}
+
+/// Wraps `inner` as service number 0, whose state is the same however often this is called.
+pub fn stateless_layer<S, P: Clone>(layer: &CircuitBreakerLayer<P>, inner: S) -> CircuitBreaker<S, P> {
+    layer.around(layer.protocol.clone(), inner)
 }
 
 impl CircuitBreakerLayer {
@@ -61,52 +80,56 @@ impl CircuitBreakerLayer {
 }
 
 impl<P> CircuitBreakerLayer<P> {
+    fn with(mut self, change: impl FnOnce(&mut Breakers)) -> Self {
+        change(Arc::make_mut(&mut self.shared));
+        self
+    }
+
+    fn checked(self) -> Result<Self, InvalidSetting> {
+        self.shared.settings.validate().map(|()| self)
+    }
+
     /// Opens when any of `rules` says so, in place of the default rule.
-    pub fn open_when(mut self, rules: impl IntoIterator<Item = OpenRule>) -> Result<Self, InvalidSetting> {
+    pub fn open_when(self, rules: impl IntoIterator<Item = OpenRule>) -> Result<Self, InvalidSetting> {
         let rules: Vec<_> = rules.into_iter().collect();
         InvalidSetting::unless(!rules.is_empty(), "open_when", "needs at least one rule")?;
-        self.configure(|settings| settings.rules = rules);
-        self.settings().validate().map(|()| self)
+        rules.iter().try_for_each(OpenRule::validate)?;
+        Ok(self.with(|shared| shared.settings.rules = rules))
     }
 
     /// Stays open for `first`, doubling with each failed probe up to `max`. Each period is cut by a
     /// random part of up to half, so that clients do not all probe together.
-    pub fn open_for(mut self, first: Duration, max: Duration) -> Result<Self, InvalidSetting> {
-        self.configure(|settings| (settings.open_for, settings.open_for_max) = (first.into(), max.into()));
-        self.settings().validate().map(|()| self)
+    pub fn open_for(self, first: Duration, max: Duration) -> Result<Self, InvalidSetting> {
+        self.with(|shared| (shared.settings.open_for, shared.settings.open_for_max) = (first, max)).checked()
     }
 
     /// Has a call wait up to `limit` for an open breaker to let it through. One that could not get
     /// through within that, or before its deadline, still fails at once.
     #[must_use]
-    pub fn wait_for_probe(mut self, limit: Duration) -> Self {
-        self.configure(|settings| settings.wait = limit.into());
-        self
+    pub fn wait_for_probe(self, limit: Duration) -> Self {
+        self.with(|shared| shared.settings.wait = limit)
     }
 
     /// Tracks at most this many origins (one at least). Only those that failed lately take a place,
     /// and closed breakers are forgotten before open ones.
     #[must_use]
     pub fn max_origins(self, max: usize) -> Self {
-        self.shared.state.circuits.set_max(max);
-        self
+        self.with(|shared| shared.max_origins = max)
     }
 
     /// Makes the jitter repeatable, for tests.
     #[must_use]
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.shared.edit(|shared| shared.dice = Dice::seeded(seed));
-        self
+    pub fn seed(self, seed: u64) -> Self {
+        self.with(|shared| shared.rng = Rng::seeded(seed))
     }
 
     /// Calls `listener` with each event. It runs outside every lock, and may use the handle.
     #[must_use]
-    pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.shared.edit(|shared| {
+    pub fn on_event(self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.with(|shared| {
             shared.events.add(listener);
             shared.state.audience.join(&shared.events);
-        });
-        self
+        })
     }
 
     /// Swaps in another protocol, such as [`Plain`](crate::Plain) for requests that are not HTTP.
@@ -119,51 +142,8 @@ impl<P> CircuitBreakerLayer<P> {
         BreakerHandle(self.shared.state.clone())
     }
 
-    /// With no rules, it passes every call and counts none.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn disabled(mut self) -> Self {
-        self.configure(|settings| settings.rules.clear());
-        self
-    }
-
-    /// The same settings and listeners, over circuits of its own.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn with_own_state(mut self) -> Self {
-        self.shared.edit(|shared| {
-            shared.state = Default::default();
-            shared.state.audience.join(&shared.events);
-        });
-        self
-    }
-
-    #[doc(hidden)]
-    pub fn get_protocol(&self) -> &P {
-        &self.protocol
-    }
-
-    #[doc(hidden)]
-    pub fn settings(&self) -> &BreakerSettings {
-        &self.shared.settings
-    }
-
-    #[doc(hidden)]
-    pub fn configure(&mut self, change: impl FnOnce(&mut BreakerSettings)) {
-        self.shared.edit(|shared| change(&mut shared.settings));
-    }
-
-    /// Has `live` override the settings wherever one of its rules matches.
-    #[doc(hidden)]
-    pub fn follow(&mut self, live: Option<Lease<Live<BreakerSettings>>>) {
-        self.shared.edit(|shared| shared.live = live);
-    }
-
-    /// Wraps `inner` as service number 0, whose state is the same however often this is called.
-    #[doc(hidden)]
-    pub fn around<Q, S>(&self, protocol: Q, inner: S) -> CircuitBreaker<S, Q> {
-        let layer = CircuitBreakerLayer { shared: self.shared.clone(), protocol };
-        CircuitBreaker { inner, layer, id: 0, simple: self.shared.is_simple() }
+    fn around<Q, S>(&self, protocol: Q, inner: S) -> CircuitBreaker<S, Q> {
+        CircuitBreaker { inner, layer: CircuitBreakerLayer { shared: self.shared.clone(), protocol }, id: 0 }
     }
 
     steadfast_core::execute_methods!();
@@ -173,6 +153,6 @@ impl<S: Clone, P: Clone> Layer<S> for CircuitBreakerLayer<P> {
     type Service = CircuitBreaker<S, P>;
 
     fn layer(&self, inner: S) -> CircuitBreaker<S, P> {
-        CircuitBreaker { id: self.shared.state.services.next(), ..self.around(self.protocol.clone(), inner) }
+        CircuitBreaker { id: self.shared.next_service(), ..stateless_layer(self, inner) }
     }
 }

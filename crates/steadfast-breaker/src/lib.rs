@@ -31,23 +31,34 @@ mod future;
 mod handle;
 mod layer;
 mod permit;
+mod routes;
 mod rule;
 mod service;
+mod settings;
 mod shared;
+mod tree;
 mod window;
 
 pub use failover::{BaseUrl, Endpoint, Endpoints, Failover};
 pub use future::BreakerFuture;
-pub use handle::BreakerHandle;
+pub use handle::{BreakerHandle, OpenRoute};
 pub use layer::CircuitBreakerLayer;
 pub use rule::OpenRule;
 pub use service::CircuitBreaker;
-#[doc(hidden)]
-pub use shared::BreakerSettings;
 pub use steadfast_core::{
     BoxError, BreakerState, Error, ErrorKind, Event, EventKind, IntoOutcome, InvalidSetting, OperationError,
-    Origin, Outcome, Plain, Report,
+    Origin, Outcome, Plain, Report, RouteKey,
 };
 #[cfg(feature = "tonic")]
 pub use steadfast_http::grpc;
 pub use steadfast_http::{Attempt, Http, ResponseBody, ResponseExt};
+
+/// The parts that the `steadfast` crate builds its own layers from. Other crates should not depend on
+/// them: they may change in any release.
+#[doc(hidden)]
+pub mod kit {
+    pub use crate::layer::{parts, parts_mut, stateless_layer};
+    pub use crate::permit::{Permit, Waiting};
+    pub use crate::settings::BreakerSettings;
+    pub use crate::shared::Breakers;
+}

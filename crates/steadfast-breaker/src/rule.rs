@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use steadfast_core::InvalidSetting;
-use steadfast_core::kit::{Moment, Span};
+use steadfast_core::kit::Instant;
 
 use crate::window::Window;
 
 /// The window of [`OpenRule::BeyondChance`].
-pub(crate) const RECENT: Span = Span::millis(10_000);
+pub(crate) const RECENT: Duration = Duration::from_secs(10);
 
 /// A reason for a breaker to open.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,6 +20,9 @@ pub enum OpenRule {
     /// A fixed count or rate is wrong at some level of traffic. "5 in a row" turns up many times a
     /// second when 30% of 1,000 calls a second fail, and shuts out a service that mostly works; "10%
     /// of 100 calls" never fills its window at 5 calls a second, even in a full outage.
+    ///
+    /// Alone, this rule also tells routes and items apart, and shuts out only those that fail. The
+    /// other rules judge an origin as a whole.
     #[default]
     BeyondChance,
     /// This many failures in a row.
@@ -50,31 +53,28 @@ pub enum OpenRule {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Run {
     pub(crate) count: u32,
-    began: Option<Moment>,
+    began: Option<Instant>,
 }
 
 impl Run {
-    /// Adds one, and says how long the run has lasted.
-    pub(crate) fn extend(&mut self, now: Moment) -> Span {
+    /// Adds one that began at `began`, and says how long the run has lasted.
+    pub(crate) fn extend(&mut self, began: Instant, now: Instant) -> Duration {
         self.count = self.count.saturating_add(1);
-        now - *self.began.get_or_insert(now)
+        now - *self.began.get_or_insert(began)
     }
 }
 
-/// What a rule is shown.
+/// One call, as a rule is shown it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sample {
-    /// Calls that ended, counting successes that were only now gathered.
-    pub(crate) calls: u64,
     /// For a failure: the length of its run, in calls and in time.
-    pub(crate) run: Option<(u32, Span)>,
-    pub(crate) took: Span,
+    pub(crate) run: Option<(u32, Duration)>,
+    pub(crate) took: Duration,
 }
 
 impl OpenRule {
     /// Refuses a rule that could never, or would always, open.
-    #[doc(hidden)]
-    pub fn validate(&self) -> Result<(), InvalidSetting> {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         let unless = InvalidSetting::unless;
         match *self {
             Self::BeyondChance => Ok(()),
@@ -96,27 +96,27 @@ impl OpenRule {
         matches!(self, Self::FailureRate { .. } | Self::SlowCalls { .. })
     }
 
-    pub(crate) fn window(&self) -> Span {
+    pub(crate) fn window(&self) -> Duration {
         match self {
-            Self::FailureRate { window, .. } | Self::SlowCalls { window, .. } => Span::new(*window),
+            Self::FailureRate { window, .. } | Self::SlowCalls { window, .. } => *window,
             _ => RECENT,
         }
     }
 
     /// Adds `sample` to this rule's window, and says whether to open.
-    pub(crate) fn trips(&self, window: &mut Window, sample: Sample, now: Moment) -> bool {
+    pub(crate) fn trips(&self, window: &mut Window, sample: Sample, now: Instant) -> bool {
         let bad = match self {
-            Self::SlowCalls { slower_than, .. } => sample.took > Span::new(*slower_than),
+            Self::SlowCalls { slower_than, .. } => sample.took > *slower_than,
             _ => sample.run.is_some(),
         };
-        let (calls, bad) = window.add(now, sample.calls, bad.into());
+        let (calls, bad) = window.add(now, 1, bad.into());
         let (in_a_row, lasted) = sample.run.unwrap_or_default();
         match *self {
             Self::BeyondChance => {
                 // The Wilson bound for "at least half", one-sided at 99%, comes down to this.
                 let confident = (2 * bad) as f64 - calls as f64 >= 2.326 * (calls as f64).sqrt();
                 in_a_row >= 20
-                    || in_a_row >= 5 && lasted >= Span::millis(1000)
+                    || in_a_row >= 5 && lasted >= Duration::from_secs(1)
                     || in_a_row > 0 && calls >= 20 && confident
             }
             Self::Consecutive(count) => in_a_row >= count,
@@ -135,17 +135,17 @@ mod tests {
 
     /// Whether `rule` trips on `sample`, with `calls` before it of which `bad` were bad.
     fn trips(rule: OpenRule, (calls, bad): (u64, u64), sample: Sample) -> bool {
-        let (mut window, now) = (Window::new(rule.window()), Moment::now());
+        let (mut window, now) = (Window::new(rule.window()), Instant::now());
         window.add(now, calls, bad);
         rule.trips(&mut window, sample, now)
     }
 
     fn failure(in_a_row: u32, over_millis: u64) -> Sample {
-        Sample { calls: 1, run: Some((in_a_row, Span::millis(over_millis))), took: Span::ZERO }
+        Sample { run: Some((in_a_row, Duration::from_millis(over_millis))), took: Duration::ZERO }
     }
 
     fn success(took_millis: u64) -> Sample {
-        Sample { calls: 1, run: None, took: Span::millis(took_millis) }
+        Sample { run: None, took: Duration::from_millis(took_millis) }
     }
 
     #[test]

@@ -4,60 +4,68 @@
 //! at the top level are for every user; [`protocol`] is for teaching the layers a new kind of request.
 #![forbid(unsafe_code)]
 
-mod alarm;
+mod admission;
+mod context;
 pub mod deadline;
-mod dice;
 mod error;
 mod event;
-mod itinerary;
-mod lease;
 mod limit;
-mod local;
-mod moment;
+mod link;
+mod listeners;
 mod operation;
 mod origin;
 mod outcome;
 mod pattern;
 mod plain;
 pub mod protocol;
-mod rare;
 mod report;
+mod rng;
+mod route;
+mod route_index;
 mod selector;
 mod setting;
 mod sync;
 mod table;
+mod tag;
 mod telemetry;
+mod time;
+mod timer;
+mod tried;
+mod upload;
 mod verdict;
 
+pub use admission::ScopeStatus;
 pub use error::{BoxError, Error, ErrorKind};
 pub use event::{BreakerState, Event, EventKind};
 pub use limit::{DEFAULT_TIMEOUT, Limit, Phase, TimedOut};
 pub use operation::OperationError;
-pub use origin::{Origin, Tag};
-pub use outcome::{IntoOutcome, Outcome, OutcomeKind, Ruling, Scope};
+pub use origin::{Origin, OwnedOrigin};
+pub use outcome::{IntoOutcome, Outcome, OutcomeKind, Ruling};
 pub use plain::Plain;
 pub use report::{GaveUp, Report};
+pub use route::RouteKey;
 pub use selector::Selector;
 pub use setting::InvalidSetting;
+pub use tag::{Scope, Tag};
 pub use verdict::Code;
 
 /// Machinery for the layer crates, which are released in step with this one. Other crates should
 /// not depend on it: it may change in any release.
 #[doc(hidden)]
 pub mod kit {
-    pub use crate::alarm::Alarm;
-    pub use crate::deadline::ambient;
-    pub use crate::dice::Dice;
-    pub use crate::event::{Audience, Events};
-    pub use crate::itinerary::{Alternative, Itinerary};
-    pub use crate::lease::{Lease, Linger, MaybeLease, Shelf, Tunable};
-    pub use crate::limit::Deadline;
-    pub use crate::moment::{AtomicMoment, Moment, Span};
-    pub use crate::operation::{Operations, once, read_error};
-    pub use crate::origin::{Key, ServiceIds};
-    pub use crate::rare::{Rare, aside};
-    pub use crate::selector::{Live, LiveWriter};
-    pub use crate::sync::{Changes, Lock, Signal, atomic};
-    pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};
+    pub use tokio::time::Instant;
     pub use tower::ServiceExt;
+
+    pub use crate::admission::{Address, Admission, Gate, Gates, Holds, Pass, Patience, Pause, Turn, Waiter};
+    pub use crate::context::CallContext;
+    pub use crate::link::{EndpointHolds, Link, Routing, Witness};
+    pub use crate::listeners::Audience;
+    pub use crate::operation::{Operations, once, read_error};
+    pub use crate::origin::ServiceIds;
+    pub use crate::rng::Rng;
+    pub use crate::route_index::RouteIndex;
+    pub use crate::sync::{Changes, Lock, Signal, atomic, thread};
+    pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};
+    pub use crate::time::{FOREVER, after, earliest, finite, scale, spread};
+    pub use crate::timer::Timer;
 }

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::moment::{Moment, Span};
+use tokio::time::Instant;
+
+use crate::time;
 
 /// The limit on a whole call where none is given: 30 seconds.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -72,7 +74,7 @@ impl Phase {
 pub struct TimedOut {
     /// The setting that fired.
     pub limit: Limit,
-    /// Its length.
+    /// How long it had run, which is more than the setting if upload progress restarted it.
     pub after: Duration,
     /// What the call was waiting for.
     pub phase: Phase,
@@ -98,117 +100,36 @@ impl fmt::Display for TimedOut {
     }
 }
 
-/// A limit and when it ends. It starts on first need, so a call that is ready at once reads no clock.
+/// A time limit that is running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Deadline {
-    /// When it ends, or `Moment::PAST` until it is started.
-    pub at: Moment,
-    /// The length above four bits of [`Limit`] and `shortened`. Packed, a deadline travels in registers.
-    about: u64,
+    /// When it ends.
+    pub at: Instant,
+    /// When it began.
+    pub started: Instant,
+    /// The length that it was set to.
+    pub length: Duration,
+    /// The setting that it came from.
+    pub limit: Limit,
+    /// A caller made it shorter than we would have, so its expiry says nothing of the server.
+    pub caller_shortened: bool,
+    /// Nobody chose it, so upload progress restarts it.
+    pub is_default: bool,
 }
 
 impl Deadline {
-    /// A deadline that never comes.
-    pub const NONE: Self = Self::new(Span::FOREVER, Limit::Layer);
-
-    /// A deadline that has not started yet.
-    #[inline]
-    pub const fn new(span: Span, limit: Limit) -> Self {
-        let at = if span.nanos() == Span::FOREVER.nanos() { Moment::NEVER } else { Moment::PAST };
-        Self { at, about: (span.nanos() as u64) << 4 | (limit as u64) << 1 }
+    /// A limit of `length` that begins at `started`. `None` if it is too long ever to come.
+    pub fn new(started: Instant, length: Duration, limit: Limit) -> Option<Self> {
+        let at = started + time::finite(length)?;
+        Some(Self { at, started, length, limit, caller_shortened: false, is_default: false })
     }
 
-    /// Its full length.
-    #[inline]
-    pub const fn span(&self) -> Span {
-        Span((self.about >> 4) as i64)
-    }
-
-    /// The setting that it came from.
-    pub const fn limit(&self) -> Limit {
-        use Limit::{Attempt, BodyIdle, BodyTotal, Call, Handler, Layer, Request};
-        [Layer, Call, Attempt, Request, Handler, BodyIdle, BodyTotal][(self.about >> 1 & 7) as usize]
-    }
-
-    /// Whether a caller made it shorter than we would have, so its expiry says nothing of the server.
-    #[inline]
-    pub const fn is_shortened(&self) -> bool {
-        self.about & 1 == 1
-    }
-
-    /// The same deadline, marked as [shortened](Self::is_shortened) if `shortened`.
-    #[must_use]
-    pub const fn shortened_if(self, shortened: bool) -> Self {
-        Self { about: self.about | shortened as u64, ..self }
-    }
-
-    /// The same limit, ending `at`.
-    #[inline]
-    #[must_use]
-    pub const fn ending(self, at: Moment) -> Self {
-        Self { at, ..self }
-    }
-
-    /// Whether its end is fixed.
-    #[inline]
-    pub fn is_started(&self) -> bool {
-        self.at != Moment::PAST
-    }
-
-    /// The same deadline, running from `now` unless it was already started.
-    #[inline]
-    #[must_use]
-    pub fn started(self, now: Moment) -> Self {
-        // One that has not started is shorter than for ever, so this is far from overflowing.
-        if self.is_started() { self } else { self.ending(Moment(now.0.wrapping_add(self.span().0))) }
-    }
-
-    /// Restarts a running deadline from `progress`, if that makes it later.
-    #[inline]
-    pub fn extend_from(&mut self, progress: Moment) {
-        if progress != Moment::PAST && self.is_started() {
-            self.at = self.at.max(progress + self.span());
-        }
-    }
-
-    /// Whichever ends first; `self` on a tie.
-    #[inline(always)]
-    #[must_use]
-    pub fn earlier(self, other: Self) -> Self {
-        let other_first = if self.at == Moment::NEVER {
-            true
-        } else if self.is_started() != other.is_started() {
-            other.at != Moment::NEVER && other.ends_before(self)
-        } else if self.is_started() {
-            other.at < self.at
-        } else {
-            other.span() < self.span()
-        };
-        if other_first { other } else { self }
-    }
-
-    #[inline(never)]
-    fn ends_before(self, other: Self) -> bool {
-        let now = Moment::now();
-        self.started(now).at < other.started(now).at
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn packing_loses_nothing() {
-        use Limit::{Attempt, BodyIdle, BodyTotal, Call, Handler, Layer, Request};
-        for limit in [Layer, Call, Attempt, Request, Handler, BodyIdle, BodyTotal] {
-            for (span, shortened) in [(Span::ZERO, true), (Span::millis(7), false), (Span::FOREVER, true)] {
-                let deadline = Deadline::new(span, limit).shortened_if(shortened);
-                assert_eq!(
-                    (deadline.span(), deadline.limit(), deadline.is_shortened()),
-                    (span, limit, shortened)
-                );
-            }
+    /// Whichever ends first; `one` on a tie.
+    pub fn earliest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        match (one, other) {
+            (Some(first), Some(second)) if second.at < first.at => other,
+            _ => one.or(other),
         }
     }
 }

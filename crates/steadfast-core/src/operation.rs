@@ -84,7 +84,7 @@ pub fn read_error(error: impl OperationError) -> Error {
 
 /// What a steadfast call inside the operation proved, it proved of itself: an earlier step may have run.
 fn of_one_step(error: Error) -> Error {
-    let mut error = error.revised(Verdict::doubt);
+    let mut error = error.of_another_call();
     // The operation was attempted, even if that call was refused.
     error.report_mut().attempts = error.attempts().max(1);
     error

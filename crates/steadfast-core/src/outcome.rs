@@ -3,26 +3,7 @@
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::origin::Tag;
-
-/// Which requests a pause or an abort covers.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Scope {
-    /// Those that share this request's [`Tag`]. A control handle has no request, so there it
-    /// covers nothing.
-    #[default]
-    Own,
-    /// Those with this tag.
-    Tag(Tag),
-    /// Every request.
-    All,
-}
-
-impl<T: Into<Tag>> From<T> for Scope {
-    fn from(tag: T) -> Self {
-        Self::Tag(tag.into())
-    }
-}
+use crate::tag::{Scope, Tag};
 
 /// What to do about one attempt's result.
 ///
@@ -30,6 +11,7 @@ impl<T: Into<Tag>> From<T> for Scope {
 /// [`not_processed`](Self::not_processed). Retries also stay within the policy, the budget and the
 /// deadline, and never come earlier than the server asked.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub enum Outcome {
     /// Done: hand the result back.
     #[default]
@@ -46,6 +28,13 @@ pub enum Outcome {
         /// For how long.
         duration: Duration,
     },
+    /// Hand the result back, and pause the other requests in the scope.
+    Pause {
+        /// Who waits.
+        scope: Scope,
+        /// For how long.
+        duration: Duration,
+    },
     /// Hand the result back, and skip the scope's waiting and future requests until it is resumed.
     Abort(Scope),
     /// Hand the result back. Calls in flight finish, and nothing new starts, retries included.
@@ -54,6 +43,9 @@ pub enum Outcome {
     Fail(Error),
     /// Fail with this error and stop. Whoever waits for the control handle to drain gets it too.
     Fatal(Error),
+    /// Another outcome, with your word that the server did not act: see
+    /// [`not_processed`](Self::not_processed).
+    NotProcessed(Box<Self>),
 }
 
 impl Outcome {
@@ -70,6 +62,12 @@ impl Outcome {
     /// Pause this request's tag, then try again.
     pub const fn backoff(duration: Duration) -> Self {
         Self::Backoff { scope: Scope::Own, duration }
+    }
+
+    /// Hand this result back, and pause this request's tag. It suits a success which says that the
+    /// quota is now spent.
+    pub const fn pause(duration: Duration) -> Self {
+        Self::Pause { scope: Scope::Own, duration }
     }
 
     /// Abort this request's tag.
@@ -89,8 +87,9 @@ impl Outcome {
 
     /// Adds your word that the server did not act on this attempt, so that even a request that is
     /// not repeatable may be sent again.
-    pub const fn not_processed(self) -> Ruling {
-        Ruling { outcome: Some(self), not_processed: true }
+    #[must_use]
+    pub fn not_processed(self) -> Self {
+        Self::NotProcessed(Box::new(self))
     }
 
     /// The variant, without its payload.
@@ -101,6 +100,7 @@ impl Outcome {
 
 /// An [`Outcome`] without its payload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum OutcomeKind {
     /// [`Outcome::Continue`].
     #[default]
@@ -109,6 +109,8 @@ pub enum OutcomeKind {
     Retry,
     /// [`Outcome::Backoff`].
     Backoff,
+    /// [`Outcome::Pause`].
+    Pause,
     /// [`Outcome::Abort`].
     Abort,
     /// [`Outcome::Stop`].
@@ -125,10 +127,12 @@ impl From<&Outcome> for OutcomeKind {
             Outcome::Continue => Self::Continue,
             Outcome::Retry { .. } => Self::Retry,
             Outcome::Backoff { .. } => Self::Backoff,
+            Outcome::Pause { .. } => Self::Pause,
             Outcome::Abort(_) => Self::Abort,
             Outcome::Stop => Self::Stop,
             Outcome::Fail(_) => Self::Fail,
             Outcome::Fatal(_) => Self::Fatal,
+            Outcome::NotProcessed(outcome) => outcome.kind(),
         }
     }
 }
@@ -158,7 +162,10 @@ pub trait IntoOutcome: Sized {
 
     /// The outcome, with anything else that the classifier knows.
     fn into_ruling(self) -> Ruling {
-        Ruling { outcome: Some(self.into_outcome()), not_processed: false }
+        match self.into_outcome() {
+            Outcome::NotProcessed(outcome) => Ruling { not_processed: true, ..outcome.into_ruling() },
+            outcome => Ruling { outcome: Some(outcome), not_processed: false },
+        }
     }
 }
 
@@ -182,7 +189,8 @@ impl IntoOutcome for Error {
 
 impl IntoOutcome for Ruling {
     fn into_outcome(self) -> Outcome {
-        self.outcome.unwrap_or_default()
+        let outcome = self.outcome.unwrap_or_default();
+        if self.not_processed { outcome.not_processed() } else { outcome }
     }
 
     fn into_ruling(self) -> Ruling {

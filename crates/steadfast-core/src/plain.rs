@@ -1,12 +1,13 @@
 //! The protocol for requests that are not HTTP.
 
 use crate::error::{BoxError, Error};
-use crate::origin::{Origin, Tag};
+use crate::origin::Origin;
 use crate::outcome::{IntoOutcome, Ruling};
 use crate::protocol::{
     BodyLimits, Classify, Facts, LimitBody, Locate, Protocol, Repeat, Resend, Resending, SaveOptions, Saved,
     Verdict,
 };
+use crate::tag::Tag;
 
 /// The protocol for any service whose requests are not HTTP.
 ///
@@ -35,9 +36,8 @@ pub struct Plain<C = Unset, K = Unset> {
 #[derive(Clone, Copy, Debug)]
 pub struct Unset;
 
-/// When a request may be sent again. A whole word, since copying the padding after a byte stalls the processor.
+/// When a request may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u64)]
 enum Again {
     Never,
     IfUnsent,
@@ -117,7 +117,6 @@ pub trait Keys<Req>: Clone {
 impl<Req> Keys<Req> for Unset {
     type Name = Self;
 
-    #[inline]
     fn name(&self, _: &Req) -> Self {
         Self
     }
@@ -140,18 +139,18 @@ impl<Req, T: Into<Tag>, F: Fn(&Req) -> T + Clone> Keys<Req> for F {
 }
 
 impl Locate for Unset {
-    #[inline]
     fn origin(&self) -> Origin<'_> {
         Origin::SERVICE
     }
 }
 
-impl Facts for () {
-    #[inline]
-    fn hears_deadlines(self) -> bool {
-        false
+impl Locate for Tag {
+    fn origin(&self) -> Origin<'_> {
+        self.origin().as_origin()
     }
+}
 
+impl Facts for () {
     fn read_error(self, error: BoxError) -> Error {
         Error::ambiguous(error)
     }
@@ -160,7 +159,6 @@ impl Facts for () {
 impl<Res> LimitBody<Res> for () {
     type Limited = Res;
 
-    #[inline]
     fn limit_body(self, response: Res, _: impl FnOnce() -> BodyLimits) -> Res {
         response
     }
@@ -170,10 +168,8 @@ impl<Req, C: Clone, K: Keys<Req>> Protocol<Req> for Plain<C, K> {
     type Facts = ();
     type Target = K::Name;
 
-    #[inline]
     fn facts(&self, _: &Req) {}
 
-    #[inline]
     fn target(&self, request: &Req) -> K::Name {
         self.keys.name(request)
     }
@@ -183,27 +179,18 @@ impl<Req, Res, C: Classifier<Res>, K: Keys<Req>> Classify<Req, Res> for Plain<C,
     type Held = Res;
     type Output = Res;
 
-    #[inline]
     fn hold((): (), response: Res) -> Res {
         response
     }
 
-    #[inline]
     fn release(held: Res) -> Res {
         held
     }
 
-    #[inline]
-    fn is_plain_success((): (), _: &Res) -> bool {
-        true
-    }
-
-    #[inline]
     fn verdict((): (), _: &Res) -> Verdict {
         Verdict::SUCCESS
     }
 
-    #[inline]
     fn has_classifier(&self) -> bool {
         C::IS_SET
     }
@@ -224,7 +211,6 @@ pub struct Kept<Req, N> {
 impl<Req: Clone, C: Clone, K: Keys<Req>> Resend<Req> for Plain<C, K> {
     type Saved = Kept<Req, K::Name>;
 
-    #[inline]
     fn save(&self, request: &mut Req, (): &mut (), options: &SaveOptions) -> Self::Saved {
         Kept {
             request: (self.resend != Again::Never && options.may_resend).then(|| request.clone()),
@@ -236,19 +222,16 @@ impl<Req: Clone, C: Clone, K: Keys<Req>> Resend<Req> for Plain<C, K> {
 }
 
 impl<Req, N: Locate> Locate for Kept<Req, N> {
-    #[inline]
     fn origin(&self) -> Origin<'_> {
         self.name.origin()
     }
 }
 
 impl<Req: Clone, N: Locate> Saved<Req> for Kept<Req, N> {
-    #[inline]
     fn repeat(&self) -> Repeat {
         if self.resend == Again::Always { Repeat::Safe } else { Repeat::Unsafe }
     }
 
-    #[inline]
     fn is_replayable(&self) -> bool {
         self.request.is_some()
     }

@@ -31,7 +31,6 @@ pub enum GaveUp {
 
 impl GaveUp {
     /// Every reason.
-    #[doc(hidden)]
     pub const ALL: &'static [Self] = &[
         Self::NotRetryable,
         Self::NotRepeatable,
@@ -83,18 +82,16 @@ pub struct Report {
     /// How long the server, a breaker or a pause asks the caller to wait before trying again.
     pub retry_after: Option<Duration>,
     /// The method, where that is what kept the request from being repeated.
-    #[doc(hidden)]
     pub unsafe_method: Option<&'static str>,
 }
 
 impl Report {
     /// The report of a call that made one attempt, with this verdict.
-    #[doc(hidden)]
     pub fn of(verdict: &Verdict) -> Self {
         Self {
             attempts: 1,
             ambiguous: verdict.delivery == Delivery::Ambiguous,
-            retry_after: verdict.hint.map(|hint| hint.duration()),
+            retry_after: verdict.hint,
             ..Self::default()
         }
     }

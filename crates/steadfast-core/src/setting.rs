@@ -11,19 +11,16 @@ pub struct InvalidSetting {
 
 impl InvalidSetting {
     /// `problem` completes a sentence that starts with the setting's name: "must be above zero".
-    #[doc(hidden)]
     pub fn new(setting: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { setting: setting.into(), problem: problem.into() }
     }
 
     /// `Ok` if `holds`, and otherwise the error that [`new`](Self::new) makes.
-    #[doc(hidden)]
     pub fn unless(holds: bool, setting: &str, problem: &str) -> Result<(), Self> {
         if holds { Ok(()) } else { Err(Self::new(setting, problem)) }
     }
 
     /// The same error for a setting found under `parent`: `base_delay` becomes `retry.base_delay`.
-    #[doc(hidden)]
     #[must_use]
     pub fn under(self, parent: impl fmt::Display) -> Self {
         Self { setting: format!("{parent}.{}", self.setting), ..self }

@@ -5,17 +5,24 @@
 
 use std::future::Future;
 use std::pin::Pin;
-#[cfg(not(steadfast_shuttle))]
-use std::sync as threads;
 use std::sync::{Arc, PoisonError};
 use std::task::Context;
 
-#[cfg(steadfast_shuttle)]
-use shuttle::sync as threads;
 pub use threads::atomic;
 use threads::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::sync::futures::OwnedNotified;
+
+cfg_select! {
+    steadfast_shuttle => {
+        use shuttle::sync as threads;
+        pub use shuttle::thread;
+    }
+    _ => {
+        use std::sync as threads;
+        pub use std::thread;
+    }
+}
 
 /// A mutex that outlives a panic in its holder, so one failed task can't wedge every other call.
 #[derive(Debug, Default)]

@@ -1,22 +1,21 @@
-//! A bounded table of per-key state that healthy calls read without a lock.
+//! Per-key state for a bounded number of keys.
 //!
 //! The layers keep an entry only for a key that has something to remember: a recent failure, a spent
-//! token, a pause. While all is well the table is empty, and a call learns that from one atomic load
-//! without hashing its key.
+//! token, a pause. While all is well the table is empty, and a call learns that without a lock.
 
-use std::cell::Cell;
+use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasherDefault, Hasher};
-use std::sync::{Arc, OnceLock};
+use std::hash::Hash;
+use std::time::Duration;
 
-use crate::moment::{Moment, Span};
-use crate::origin::Key;
+use tokio::time::Instant;
+
 use crate::sync::Lock;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 
 /// How many keys a layer tracks unless told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 10_000;
-const SWEEP_EVERY: Span = Span::millis(10_000);
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
 /// What losing an entry would cost. The least is evicted first; within a class, the least recent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,221 +23,130 @@ pub enum Worth {
     /// Nothing: it is as good as a new one.
     Idle,
     /// A little history, last touched then.
-    Healthy(Moment),
+    Healthy(Instant),
     /// Protection that is in force, last touched then.
-    Troubled(Moment),
+    Troubled(Instant),
     /// It must never be evicted, even past the bound.
     Pinned,
 }
 
-/// The state of one key, behind that key's own lock.
-pub trait Entry: Send + 'static {
-    /// The part that calls use without the lock.
-    type Hot: Default + Send + Sync;
-
+/// The state of one key.
+pub trait Entry {
     /// What losing it would cost at `now`.
-    fn worth(&self, hot: &Self::Hot, now: Moment) -> Worth;
+    fn worth(&self, now: Instant) -> Worth;
 }
 
-struct Slot<E: Entry> {
-    hot: E::Hot,
-    /// Its place in the order of insertion.
-    serial: u64,
-    /// `None` once removed, which tells a thread that found the slot just before to look again.
-    entry: Lock<Option<E>>,
-}
-
-/// Keys are already well-mixed secret hashes.
-#[derive(Default)]
-struct Identity(u64);
-
-impl Hasher for Identity {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash << 8 | u64::from(byte));
-    }
-
-    fn write_u64(&mut self, key: u64) {
-        self.0 = key;
-    }
-}
-
-type Map<E> = papaya::HashMap<Key, Arc<Slot<E>>, BuildHasherDefault<Identity>>;
-
-struct Keeper {
-    next_sweep: Moment,
-    /// Raised above the bound while pinned entries fill it, so inserts don't each scan in vain.
-    floor: usize,
-    inserted: u64,
-}
-
-/// Per-key state for a bounded number of keys.
-pub struct Table<E: Entry> {
+/// See the [module page](self). The closures run under its lock, so they must not run a user's code.
+pub struct Table<K, E> {
     len: AtomicUsize,
-    max: AtomicUsize,
-    map: OnceLock<Map<E>>,
-    keeper: Lock<Keeper>,
+    entries: Lock<Entries<K, E>>,
 }
 
-impl<E: Entry> Default for Table<E> {
+struct Entries<K, E> {
+    /// Each entry with its place in the order of insertion, which breaks ties in eviction.
+    map: HashMap<K, (u64, E)>,
+    inserted: u64,
+    /// The size at which pinned entries, which fill the table, make it worth trying to evict again.
+    evict_again_at: usize,
+    last_sweep: Option<Instant>,
+}
+
+impl<K, E> Default for Table<K, E> {
     fn default() -> Self {
-        Self {
-            len: AtomicUsize::new(0),
-            max: AtomicUsize::new(DEFAULT_MAX_KEYS),
-            map: OnceLock::new(),
-            keeper: Lock::new(Keeper { next_sweep: Moment::PAST, floor: 0, inserted: 0 }),
-        }
+        let entries = Entries { map: HashMap::new(), inserted: 0, evict_again_at: 0, last_sweep: None };
+        Self { len: AtomicUsize::new(0), entries: Lock::new(entries) }
     }
 }
 
-impl<E: Entry> Table<E> {
+impl<K: Clone + Eq + Hash, E: Entry> Table<K, E> {
     /// Whether no key has any state.
-    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// How many keys have state.
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len.load(Ordering::Acquire)
-    }
-
-    /// Changes the bound. It takes hold at the next insert.
-    pub fn set_max(&self, max: usize) {
-        self.max.store(max.max(1), Ordering::Relaxed);
-    }
-
-    /// Reads a key's lock-free part.
-    pub fn peek<R>(&self, key: Key, read: impl FnOnce(&E::Hot) -> R) -> Option<R> {
-        let found = self.map.get()?.pin().get(&key).map(|slot| read(&slot.hot));
-        if found.is_none() {
-            self.sweep_now_and_then();
-        }
-        found
+        self.len.load(Ordering::SeqCst) == 0
     }
 
     /// Changes a key's state, if it has any.
-    pub fn visit<R>(&self, key: Key, now: Moment, change: impl FnOnce(&mut E, &E::Hot) -> R) -> Option<R> {
-        let map = self.map.get()?.pin();
-        self.apply(key, map.get(&key)?, now, &mut Some(change))
+    pub fn visit<R>(&self, key: &K, now: Instant, change: impl FnOnce(&mut E) -> R) -> Option<R> {
+        self.locked(now, |entries| {
+            let (_, entry) = entries.map.get_mut(key)?;
+            let result = change(entry);
+            if entry.worth(now) == Worth::Idle {
+                entries.map.remove(key);
+            }
+            Some(result)
+        })
     }
 
-    /// Changes a key's state, starting from `new` if it has none.
+    /// Changes a key's state, starting from `new` if it has none. A new key evicts others if there are
+    /// `max` already.
     pub fn update<R>(
         &self,
-        key: Key,
-        now: Moment,
-        new: impl Fn() -> E,
-        change: impl FnOnce(&mut E, &E::Hot) -> R,
+        key: &K,
+        now: Instant,
+        max: usize,
+        new: impl FnOnce() -> E,
+        change: impl FnOnce(&mut E) -> R,
     ) -> R {
-        let map = self.map.get_or_init(Map::default).pin();
-        let mut change = Some(change);
-        loop {
-            let slot = map.get(&key).cloned().unwrap_or_else(|| self.insert(key, now, &new));
-            if let Some(result) = self.apply(key, &slot, now, &mut change) {
-                return result;
+        self.locked(now, |entries| {
+            let (serial, mut entry) = entries.map.remove(key).unwrap_or_else(|| {
+                entries.make_room(max.max(1), now);
+                entries.inserted += 1;
+                (entries.inserted, new())
+            });
+            let result = change(&mut entry);
+            if entry.worth(now) != Worth::Idle {
+                entries.map.insert(key.clone(), (serial, entry));
             }
-        }
+            result
+        })
     }
 
     /// Changes the state of every key in turn.
-    pub fn visit_all(&self, now: Moment, mut change: impl FnMut(Key, &mut E, &E::Hot)) {
-        let Some(map) = self.map.get() else { return };
-        for (&key, slot) in &map.pin() {
-            self.apply(key, slot, now, &mut Some(|entry: &mut E, hot: &E::Hot| change(key, entry, hot)));
-        }
-    }
-
-    /// Runs `change` under the slot's lock, and removes the entry if that leaves it idle.
-    fn apply<R>(
-        &self,
-        key: Key,
-        slot: &Slot<E>,
-        now: Moment,
-        change: &mut Option<impl FnOnce(&mut E, &E::Hot) -> R>,
-    ) -> Option<R> {
-        let mut held = slot.entry.lock();
-        let entry = held.as_mut()?;
-        let result = change.take()?(entry, &slot.hot);
-        if entry.worth(&slot.hot, now) == Worth::Idle {
-            self.remove(key, &mut held);
-        }
-        Some(result)
-    }
-
-    fn remove(&self, key: Key, held: &mut Option<E>) {
-        if let (Some(_), Some(map)) = (held.take(), self.map.get()) {
-            map.pin().remove(&key);
-            self.len.fetch_sub(1, Ordering::AcqRel);
-        }
-    }
-
-    fn insert(&self, key: Key, now: Moment, new: impl Fn() -> E) -> Arc<Slot<E>> {
-        let mut keeper = self.keeper.lock();
-        let map = self.map.get_or_init(Map::default).pin();
-        if let Some(slot) = map.get(&key) {
-            return slot.clone();
-        }
-        let max = self.max.load(Ordering::Relaxed);
-        if self.len() >= max.max(keeper.floor) {
-            // An eighth at a time spreads the cost of the scan over many inserts.
-            let batch = max.div_ceil(8);
-            self.evict(max - batch, now);
-            keeper.floor = if self.len() > max - batch { self.len() + batch } else { 0 };
-        }
-        keeper.inserted += 1;
-        let slot =
-            Arc::new(Slot { hot: E::Hot::default(), serial: keeper.inserted, entry: Lock::new(Some(new())) });
-        self.len.fetch_add(1, Ordering::AcqRel);
-        map.insert(key, slot.clone());
-        slot
-    }
-
-    fn evict(&self, down_to: usize, now: Moment) {
-        let Some(map) = self.map.get() else { return };
-        let (map, mut ranked) = (map.pin(), Vec::with_capacity(self.len()));
-        // Ties go by age. Left in the map's own order, the survivors would crowd into one end of it,
-        // and a crowded map reallocates on every insert.
-        self.visit_all(now, |key, entry, hot| {
-            ranked.push(((entry.worth(hot, now), map.get(&key).map(|slot| slot.serial)), key));
+    pub fn visit_all(&self, now: Instant, mut change: impl FnMut(&K, &mut E)) {
+        self.locked(now, |entries| {
+            entries.sweep(now);
+            entries.map.iter_mut().for_each(|(key, (_, entry))| change(key, entry));
+            entries.sweep(now);
         });
-        ranked.sort_unstable_by_key(|(rank, _)| *rank);
-        for (_, key) in ranked {
-            if self.len() <= down_to {
-                break;
-            }
-            let Some(slot) = map.get(&key) else { continue };
-            let mut held = slot.entry.lock();
-            if held.as_ref().is_some_and(|entry| entry.worth(&slot.hot, now) != Worth::Pinned) {
-                self.remove(key, &mut held);
-            }
-        }
     }
 
-    /// Clears out idle entries, so one that is never used again doesn't keep every other call off
-    /// the empty-table path.
-    fn sweep_now_and_then(&self) {
-        thread_local!(static MISSES: Cell<u32> = const { Cell::new(0) });
-        // Odd, so that tables which a thread uses in turn all get their sweep.
-        if !MISSES.replace(MISSES.get().wrapping_add(1)).is_multiple_of(4099) {
-            return;
+    fn locked<R>(&self, now: Instant, change: impl FnOnce(&mut Entries<K, E>) -> R) -> R {
+        let mut entries = self.entries.lock();
+        // Otherwise one entry that is never used again would keep every other call taking this lock.
+        if now - *entries.last_sweep.get_or_insert(now) >= SWEEP_EVERY {
+            entries.sweep(now);
         }
-        let now = Moment::now();
-        let mut keeper = self.keeper.lock();
-        if now >= keeper.next_sweep {
-            keeper.next_sweep = now + SWEEP_EVERY;
-            self.visit_all(now, |_, _, _| ());
-        }
+        let result = change(&mut entries);
+        self.len.store(entries.map.len(), Ordering::SeqCst);
+        result
     }
 }
 
-impl<E: Entry> fmt::Debug for Table<E> {
+impl<K: Eq + Hash, E: Entry> Entries<K, E> {
+    fn sweep(&mut self, now: Instant) {
+        self.map.retain(|_, (_, entry)| entry.worth(now) != Worth::Idle);
+        self.map.shrink_to(self.map.len() * 2);
+        self.evict_again_at = self.evict_again_at.min(self.map.len() * 2);
+        self.last_sweep = Some(now);
+    }
+
+    /// Evicts an eighth of a full table, which spreads the cost of ranking it over many inserts.
+    fn make_room(&mut self, max: usize, now: Instant) {
+        if self.map.len() < max.max(self.evict_again_at) {
+            return;
+        }
+        let keep = max - max.div_ceil(8);
+        let rank = |(serial, entry): &(u64, E)| (entry.worth(now), *serial);
+        let mut ranks: Vec<_> = self.map.values().map(rank).collect();
+        let last_evicted = *ranks.select_nth_unstable(self.map.len() - keep - 1).1;
+        self.map.retain(|_, slot| rank(slot) > last_evicted || slot.1.worth(now) == Worth::Pinned);
+        let len = self.map.len();
+        self.evict_again_at = if len > keep { len + len.div_ceil(8) } else { 0 };
+    }
+}
+
+impl<K, E> fmt::Debug for Table<K, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Table").field("len", &self.len()).finish_non_exhaustive()
+        f.debug_struct("Table").field("len", &self.len).finish_non_exhaustive()
     }
 }
 
@@ -247,61 +155,67 @@ mod tests {
     use super::*;
 
     /// An entry that is idle from the given moment on.
-    struct Fixed(Worth, Moment);
+    struct Fixed(Worth, Instant);
 
     impl Entry for Fixed {
-        type Hot = ();
-        fn worth(&self, (): &(), now: Moment) -> Worth {
+        fn worth(&self, now: Instant) -> Worth {
             if now >= self.1 { Worth::Idle } else { self.0 }
         }
     }
 
-    fn put(table: &Table<Fixed>, key: u32, worth: Worth) {
-        table.update(Key::of(key), Moment(0), || Fixed(worth, Moment::NEVER), |_, ()| ());
-    }
+    struct Rig(Table<u32, Fixed>, usize, Instant);
 
-    fn has(table: &Table<Fixed>, key: u32) -> bool {
-        table.peek(Key::of(key), |()| ()).is_some()
+    impl Rig {
+        fn new(max: usize) -> Self {
+            Self(Table::default(), max, Instant::now())
+        }
+
+        fn put(&self, key: u32, worth: Worth) {
+            self.0.update(&key, self.2, self.1, || Fixed(worth, self.2 + Duration::from_secs(1)), |_| ());
+        }
+
+        fn has(&self, key: u32) -> bool {
+            self.0.visit(&key, self.2, |_| ()).is_some()
+        }
+
+        fn len(&self) -> usize {
+            self.0.len.load(Ordering::SeqCst)
+        }
     }
 
     #[test]
     fn stays_within_its_bound_and_evicts_the_healthy_first() {
-        let table = Table::default();
-        table.set_max(100);
-        (0..50).for_each(|key| put(&table, key, Worth::Troubled(Moment(0))));
+        let rig = Rig::new(100);
+        (0..50).for_each(|key| rig.put(key, Worth::Troubled(rig.2)));
         for key in 50..5000 {
-            put(&table, key, Worth::Healthy(Moment(key.into())));
-            assert!(table.len() <= 100);
+            rig.put(key, Worth::Healthy(rig.2 + Duration::from_nanos(key.into())));
+            assert!(rig.len() <= 100);
         }
-        assert!((0..50).all(|key| has(&table, key)));
-        assert!(has(&table, 4999) && !has(&table, 50));
+        assert!((0..50).all(|key| rig.has(key)));
+        assert!(rig.has(4999) && !rig.has(50));
     }
 
     #[test]
     fn evicts_the_oldest_among_equals() {
-        let table = Table::default();
-        table.set_max(100);
-        (0..1000).for_each(|key| put(&table, key, Worth::Healthy(Moment(0))));
-        assert!((920..1000).all(|key| has(&table, key)));
+        let rig = Rig::new(100);
+        (0..1000).for_each(|key| rig.put(key, Worth::Healthy(rig.2)));
+        assert!((920..1000).all(|key| rig.has(key)));
     }
 
     #[test]
     fn never_evicts_a_pinned_entry() {
-        let table = Table::default();
-        table.set_max(8);
-        (0..100).for_each(|key| put(&table, key, Worth::Pinned));
-        (100..1000).for_each(|key| put(&table, key, Worth::Troubled(Moment(0))));
-        assert!((0..100).all(|key| has(&table, key)));
-        assert!(table.len() <= 101);
+        let rig = Rig::new(8);
+        (0..100).for_each(|key| rig.put(key, Worth::Pinned));
+        (100..1000).for_each(|key| rig.put(key, Worth::Troubled(rig.2)));
+        assert!((0..100).all(|key| rig.has(key)));
+        assert!(rig.len() <= 113, "an eighth over those that are pinned");
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn traffic_to_other_keys_sweeps_out_idle_entries() {
-        let (table, now) = (Table::default(), Moment::now());
-        table.update(Key::of(0), now, || Fixed(Worth::Healthy(now), now + Span::millis(5)), |_, ()| ());
-        assert_eq!(table.len(), 1);
-        tokio::time::advance(SWEEP_EVERY.duration()).await;
-        assert!((0..5000).all(|_| !has(&table, 1)));
-        assert!(table.is_empty());
+    #[test]
+    fn traffic_to_other_keys_sweeps_out_idle_entries() {
+        let mut rig = Rig::new(8);
+        rig.put(0, Worth::Healthy(rig.2));
+        rig.2 += SWEEP_EVERY;
+        assert!(!rig.has(1) && rig.0.is_empty());
     }
 }

@@ -1,8 +1,7 @@
 //! What one attempt proved.
 
 use std::fmt;
-
-use crate::moment::Span;
+use std::time::Duration;
 
 /// Whether the request ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,10 +38,27 @@ pub enum Advice {
     Retry,
     /// Only if an earlier attempt of this call may still be running.
     RetryIfAmbiguous,
-    /// The service's owner declared this result safe to retry, whatever the request.
+    /// It might work, and the protocol knows that a resend is safe, whatever the request.
     Authorised,
     /// The server asked for no retry.
     Refused,
+}
+
+/// Where a client's error says that a request stopped. What that proves depends on what else the
+/// layer saw of the attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unsent {
+    /// In the client's future, which had no connection to give it to.
+    NoConnection,
+    /// In a task of the client's, which had no connection to give it to.
+    NoConnectionInWorker,
+    /// The client cancelled it. That is proof only if no connection had taken it.
+    Cancelled,
+    /// The server turned it away unread.
+    TurnedAway,
+    /// The server is closing the connection. That is proof only if the client had begun on the body.
+    Draining,
 }
 
 /// A protocol's status code.
@@ -57,7 +73,6 @@ pub enum Code {
 
 impl Code {
     /// The names of the gRPC codes, by number.
-    #[doc(hidden)]
     pub const GRPC_NAMES: [&'static str; 17] = [
         "OK",
         "CANCELLED",
@@ -102,24 +117,19 @@ pub struct Verdict {
     /// The server is throttling us.
     pub rate_limited: bool,
     /// The attempt ended because a deadline passed, which may have been the caller's.
-    #[doc(hidden)]
     pub out_of_time: bool,
-    /// The request reached the server, which turned it away unread.
-    #[doc(hidden)]
-    pub turned_away: bool,
+    /// For a client's error: how it came to be that the request may not have been processed.
+    pub unsent: Option<Unsent>,
     /// An earlier request went out, which nothing said of this one can undo.
-    #[doc(hidden)]
     pub doubted: bool,
     /// The real status is still to come, at the end of the body.
-    #[doc(hidden)]
     pub provisional: bool,
     /// It is no failure, but the server only pointed elsewhere, which says nothing of earlier attempts.
-    #[doc(hidden)]
     pub diverted: bool,
     /// The response's status.
     pub code: Option<Code>,
     /// How long the server asked us to wait.
-    pub hint: Option<Span>,
+    pub hint: Option<Duration>,
 }
 
 impl Verdict {
@@ -127,6 +137,8 @@ impl Verdict {
     pub const SUCCESS: Self = Self::new(Delivery::Succeeded, Health::Success, Advice::Final);
     /// The server could not be reached.
     pub const UNREACHABLE: Self = Self::new(Delivery::NotProcessed, Health::Failure, Advice::Retry);
+    /// The request was held back on our own side.
+    pub const HELD_BACK: Self = Self::new(Delivery::NotProcessed, Health::Neutral, Advice::Retry);
     /// The request can never be sent.
     pub const UNSENDABLE: Self = Self::new(Delivery::NotProcessed, Health::Neutral, Advice::Final);
     /// A healthy server said no.
@@ -145,7 +157,7 @@ impl Verdict {
             advice,
             rate_limited: false,
             out_of_time: false,
-            turned_away: false,
+            unsent: None,
             doubted: false,
             provisional: false,
             diverted: false,
@@ -161,7 +173,6 @@ impl Verdict {
 
     /// Withdraws any claim that a failed request did not run, because an earlier one went out: the
     /// request that was redirected, say.
-    #[doc(hidden)]
     pub fn doubt(&mut self) {
         self.doubted = true;
         if self.delivery != Delivery::Succeeded {

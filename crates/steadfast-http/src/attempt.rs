@@ -3,7 +3,8 @@
 use http::{Extensions, HeaderMap, Method, StatusCode};
 use steadfast_core::{Error, Origin};
 
-use crate::message::{Head, HttpRequest};
+use crate::head::Head;
+use crate::request::HttpRequest;
 
 /// One attempt's result, as a classifier sees it: a response or an error.
 #[derive(Clone, Copy)]

@@ -1,107 +1,147 @@
-//! What is remembered of an HTTP request, and how it colours the result.
+//! What is remembered of an HTTP request, and what its response proves in that light.
 
-use http::{Response, StatusCode};
-use steadfast_core::protocol::{BodyLimits, Facts, LimitBody, Verdict};
-use steadfast_core::{BoxError, Code, Error, ErrorKind};
+use http::Extensions;
+use steadfast_core::protocol::{Delivery, Facts, Verdict};
+use steadfast_core::{BoxError, Code, Error, ErrorKind, Report};
 
-use crate::body::TimedBody;
-use crate::grpc::report::Stamp;
-use crate::message::Head;
-use crate::trace::Trace;
-use crate::{grpc, status};
-
-#[cfg(feature = "hyper")]
-pub(crate) type Reading = (ErrorKind, Verdict);
+use crate::grpc::verdict as grpc;
+use crate::grpc::wire::{self, Flavor};
+use crate::head::Head;
+use crate::status;
 
 /// What is remembered of an HTTP request in order to read its result.
 #[derive(Clone, Copy, Debug)]
-// A whole word, or each move of a future shuffles its bytes.
-#[repr(align(8))]
 pub struct HttpFacts {
-    pub(crate) grpc: bool,
+    pub(crate) flavor: Flavor,
     /// It has an idempotency key.
     pub(crate) keyed: bool,
-    #[cfg_attr(not(feature = "hyper"), allow(dead_code))]
+    /// Its method only reads, and no mark says otherwise.
+    pub(crate) safe: bool,
+    #[cfg_attr(not(feature = "hyper"), expect(dead_code))]
     pub(crate) bodyless: bool,
-    /// The client may follow redirects out of our sight.
-    pub(crate) opaque: bool,
+    /// For reqwest's request, which has no room for a marker: a hash of its method and URL.
+    pub(crate) reqwest: Option<u64>,
     /// We are the server.
     pub(crate) inbound: bool,
 }
 
+/// Left on a response by whoever knows how many requests its attempt became.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Requests {
+    One,
+    Several,
+}
+
+impl Requests {
+    /// Notes that a response does not answer its attempt's first request.
+    pub(crate) fn note_several(status: http::StatusCode, flavor: Flavor, extensions: &mut Extensions) {
+        if status.is_success() && flavor == Flavor::Http {
+            return;
+        }
+        extensions.insert(Self::Several);
+        // A retry layer below has reported on the last request alone.
+        if let Some(report) = extensions.get_mut::<Report>() {
+            report.ambiguous = true;
+        }
+    }
+}
+
 impl HttpFacts {
     /// For a request that we never saw, so the worst is assumed.
-    pub(crate) const UNKNOWN: Self =
-        Self { grpc: false, keyed: true, bodyless: true, opaque: false, inbound: false };
+    pub(crate) const UNKNOWN: Self = Self {
+        flavor: Flavor::Http,
+        keyed: true,
+        safe: false,
+        bodyless: true,
+        reqwest: None,
+        inbound: false,
+    };
 
-    #[inline(always)]
-    pub(crate) fn is_plain_success(self, status: StatusCode) -> bool {
-        !self.grpc && status.as_u16() < 400
+    pub(crate) fn is_grpc(self) -> bool {
+        self.flavor != Flavor::Http
     }
 
-    #[inline(always)]
-    pub(crate) fn verdict(mut self, head: Head<'_>) -> Verdict {
+    pub(crate) fn verdict(self, head: Head<'_>) -> Verdict {
         // Any client can claim to speak gRPC. A server's handler says by its answer whether it does.
-        self.grpc = self.grpc && (!self.inbound || grpc::is_grpc(head.headers));
-        if self.is_plain_success(head.status) {
-            let mut verdict = Verdict::SUCCESS;
-            verdict.code = Some(Code::Http(head.status.as_u16()));
-            // 303 points at the result of a request that ran, and 304 is the answer itself.
-            verdict.diverted = matches!(head.status.as_u16(), 300..=302 | 305..);
-            return verdict;
-        }
-        self.unusual_verdict(head)
-    }
-
-    /// Puts a gRPC response's report where tonic will keep it.
-    #[inline(always)]
-    pub(crate) fn prepare<B>(self, response: &mut Response<B>) -> Stamp {
-        if self.grpc { grpc::report::prepare(self, response) } else { Stamp::NONE }
-    }
-
-    fn unusual_verdict(self, head: Head<'_>) -> Verdict {
-        let mut verdict =
-            if self.grpc { grpc::verdict::of_head(head) } else { status::failure(head, self.keyed) };
-        if head.extensions.get().map_or(self.opaque, |trace: &Trace| *trace == Trace::Redirected) {
+        let is_grpc = self.is_grpc() && (!self.inbound || wire::flavor(head.headers) != Flavor::Http);
+        let mut verdict = match head.status.as_u16() {
+            _ if is_grpc => grpc::of_head(head),
+            400.. => status::failure(head, self.keyed),
+            status => {
+                let mut verdict = Verdict::SUCCESS;
+                verdict.code = Some(Code::Http(status));
+                // 303 points at the result of a request that ran, and 304 is the answer itself. Other
+                // redirects do not say whether the handler acted first.
+                verdict.diverted = matches!(status, 300..=302 | 305..);
+                if !verdict.diverted || self.safe {
+                    return verdict;
+                }
+                verdict.delivery = Delivery::Ambiguous;
+                verdict
+            }
+        };
+        // reqwest follows redirects without a word, unless it is our own client.
+        let unless_told = if self.reqwest.is_some() { Requests::Several } else { Requests::One };
+        if *head.extensions.get().unwrap_or(&unless_told) == Requests::Several {
             verdict.doubt();
         }
         verdict
     }
-}
 
-impl Facts for HttpFacts {
-    #[inline]
-    fn hears_deadlines(self) -> bool {
-        self.grpc && !self.inbound
+    /// The report left on a response, or else what its status says of a single attempt.
+    pub(crate) fn report(self, head: Head<'_>) -> Report {
+        head.extensions.get().copied().unwrap_or_else(|| {
+            let verdict = self.verdict(head);
+            let mut report = Report::of(&verdict);
+            report.ambiguous |= verdict.doubted && !verdict.settles();
+            report
+        })
     }
 
-    fn read_error(self, error: BoxError) -> Error {
+    /// What a client's error proves. `direct`: no redirect was followed on the way to it.
+    pub(crate) fn read_client_error(self, error: BoxError, _direct: bool) -> Error {
         #[cfg(feature = "reqwest")]
-        let error = crate::reqwest::without_url(error);
+        let error = crate::proof::without_url(error);
         #[cfg(feature = "hyper")]
-        if let Some((kind, verdict)) = crate::proof::read(&*error, self) {
+        if let Some((kind, verdict)) = crate::proof::read(&*error, self.bodyless, _direct) {
             return Error::new(kind, verdict, Some(error));
         }
         Error::new(ErrorKind::Other, Verdict::BROKEN, Some(error))
     }
-
-    fn present(self, error: Error) -> Error {
-        #[cfg(feature = "tonic")]
-        if self.grpc {
-            return error.presented_by(grpc::status::present);
-        }
-        error
-    }
 }
 
-impl<B> LimitBody<Response<B>> for HttpFacts {
-    type Limited = Response<TimedBody<B>>;
+impl Facts for HttpFacts {
+    fn read_error(self, error: BoxError) -> Error {
+        self.read_client_error(error, false)
+    }
 
-    #[inline(always)]
-    fn limit_body(self, mut response: Response<B>, limits: impl FnOnce() -> BodyLimits) -> Self::Limited {
-        let stamp = self.prepare(&mut response);
-        let timing = crate::body::Timing::new(self, Head::of(&response), stamp, limits());
-        let (head, body) = response.into_parts();
-        Response::from_parts(head, TimedBody::new(body, timing))
+    fn may_take_effect(self) -> bool {
+        !self.safe && !self.inbound
+    }
+
+    fn carries_marker(self) -> bool {
+        self.reqwest.is_none() && !self.inbound
+    }
+
+    fn fingerprint(self) -> Option<u64> {
+        self.reqwest
+    }
+
+    fn has_report(self, response: &dyn std::any::Any) -> bool {
+        response.downcast_ref().and_then(Extensions::get::<Report>).is_some()
+    }
+
+    fn is_inbound(self) -> bool {
+        self.inbound
+    }
+
+    #[cfg(feature = "tonic")]
+    fn code_of(self, error: &Error) -> Option<Code> {
+        self.is_grpc().then(|| Code::Grpc(grpc::code_of(error)))
+    }
+
+    #[cfg(feature = "tonic")]
+    fn present(self, error: Error) -> Error {
+        if self.is_grpc() { error.presented_by(crate::grpc::status::present) } else { error }
     }
 }

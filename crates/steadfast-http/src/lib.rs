@@ -15,34 +15,48 @@
 
 mod attempt;
 mod body;
+#[cfg(feature = "hyper")]
+mod connection;
+mod credentials;
 mod facts;
-mod flat;
 pub mod grpc;
+mod head;
 mod hint;
+mod inbound;
 mod marks;
-mod message;
 #[cfg(feature = "hyper")]
 mod proof;
 mod protocol;
 #[cfg(feature = "hyper")]
 pub mod redirect;
 mod replay;
+mod request;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;
+mod response;
 mod rules;
 mod saved;
 mod status;
-mod trace;
 
 pub use attempt::{Attempt, RequestHead};
 pub use body::{ResponseBody, TimedBody};
-#[doc(hidden)]
-pub use marks::Forwarded;
 pub use marks::{Repeatable, RequestTimeout};
-pub use message::ResponseExt;
-#[doc(hidden)]
-pub use message::{HttpRequest, HttpResponse, ReplayRequest};
 pub use replay::{Replay, ReplayBody, Tap};
+pub use response::ResponseExt;
 pub use rules::Http;
+
+/// Machinery for the layer crates, which are released in step with this one. Other crates should
+/// not depend on it: it may change in any release.
 #[doc(hidden)]
-pub use {http::HeaderName, tower_http::classify::ClassifyResponse};
+pub mod kit {
+    pub use http::HeaderName;
+    pub use tower_http::classify::ClassifyResponse;
+
+    pub use crate::grpc::wire::is_grpc;
+    pub use crate::inbound::{for_server, receive};
+    #[cfg(feature = "reqwest")]
+    pub use crate::{
+        proof::steadfast_cause,
+        reqwest::{client::send_through, request::RequestWithExtensions},
+    };
+}

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use steadfast_core::protocol::Upload;
+
 /// A request extension that says whether the request is safe to run twice, whatever its method.
 ///
 /// Where marks disagree (on the request, on its route, in a config), one that forbids wins.
@@ -17,5 +19,6 @@ pub struct Repeatable(pub bool);
 pub struct RequestTimeout(pub Duration);
 
 /// Marks a request that came in through a server, so its idempotency key is a stranger's.
-#[derive(Clone, Copy, Debug)]
-pub struct Forwarded;
+/// It holds the progress of the body that the stranger is sending, if there is one.
+#[derive(Clone, Debug)]
+pub(crate) struct Forwarded(pub(crate) Option<Upload>);

@@ -4,15 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderName, Response};
-use steadfast_core::kit::{Linger, MaybeLease};
-use steadfast_core::protocol::Route;
+use steadfast_core::kit::RouteIndex;
 use steadfast_core::{IntoOutcome, Outcome, Ruling, Selector, Tag};
 use tower_http::classify::{ClassifiedResponse, ClassifyResponse};
 
 use crate::attempt::{Attempt, RequestHead};
-use crate::message::HttpRequest;
+use crate::request::HttpRequest;
 
-static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(crate) static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// The default protocol of every layer: HTTP, with gRPC recognised by its content type.
 ///
@@ -21,7 +20,8 @@ static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 #[derive(Clone, Default)]
 pub struct Http {
     /// `None` until something is set, which makes the default free to clone.
-    pub(crate) rules: MaybeLease<Rules>,
+    pub(crate) rules: Option<Arc<Rules>>,
+    pub(crate) inbound: bool,
 }
 
 type Classifier = dyn Fn(Attempt<'_>) -> Ruling + Send + Sync;
@@ -29,8 +29,7 @@ type Tagger = dyn Fn(RequestHead<'_>) -> Option<Tag> + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(crate) struct Rules {
-    inbound: bool,
-    marks: Vec<(Selector, bool)>,
+    marks: RouteIndex<bool>,
     key_header: Option<HeaderName>,
     pub(crate) classifier: Option<Arc<Classifier>>,
     pub(crate) tagger: Option<Arc<Tagger>>,
@@ -40,43 +39,26 @@ pub(crate) struct Rules {
     pub(crate) service_config: Option<crate::grpc::ServiceConfig>,
 }
 
-impl Linger for Rules {
-    steadfast_core::shelf!(with_shelf, Rules);
-
-    fn may_linger(&self) -> bool {
-        self.classifier.is_none() && self.tagger.is_none()
-    }
-}
-
 impl Http {
-    /// Reads requests as a server does. State is kept by matched route or gRPC method, never by what a
-    /// client claims the host to be, and any request's `grpc-timeout` is its deadline.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn inbound(self) -> Self {
-        self.with(|rules| rules.inbound = true)
-    }
-
-    #[inline]
-    pub(crate) fn is_inbound(&self) -> bool {
-        self.rules.get().is_some_and(|rules| rules.inbound)
-    }
-
     fn with(mut self, change: impl FnOnce(&mut Rules)) -> Self {
-        self.rules.edit(change);
+        change(Arc::make_mut(self.rules.get_or_insert_default()));
         self
     }
 
     /// Marks a route or gRPC method as safe to run twice: `"POST /search"`, `"shop.Catalog/Get*"`.
     #[must_use]
     pub fn repeatable(self, route: impl Into<Selector>) -> Self {
-        self.with(|rules| rules.marks.push((route.into(), true)))
+        self.with(|rules| {
+            route.into().narrowed().into_iter().for_each(|route| rules.marks.insert(route, true))
+        })
     }
 
     /// Marks a route as unsafe to run twice, whatever its method, key or other marks.
     #[must_use]
     pub fn unrepeatable(self, route: impl Into<Selector>) -> Self {
-        self.with(|rules| rules.marks.push((route.into(), false)))
+        self.with(|rules| {
+            route.into().widened().into_iter().for_each(|route| rules.marks.insert(route, false))
+        })
     }
 
     /// Names the header that holds an idempotency key, where it is not `Idempotency-Key`.
@@ -140,26 +122,32 @@ impl Http {
         self.with(|rules| rules.service_config = Some(config))
     }
 
-    #[inline]
     pub(crate) fn key_name(&self) -> &HeaderName {
-        self.rules.get().and_then(|rules| rules.key_header.as_ref()).unwrap_or(&IDEMPOTENCY_KEY)
+        self.rules.as_deref().and_then(|rules| rules.key_header.as_ref()).unwrap_or(&IDEMPOTENCY_KEY)
+    }
+
+    #[cfg(feature = "tonic")]
+    pub(crate) fn method_config(
+        &self,
+        request: &impl HttpRequest,
+    ) -> Option<&Arc<crate::grpc::MethodConfig>> {
+        self.rules.as_ref()?.service_config.as_ref()?.for_path(request.path())
     }
 
     /// What the route's marks say about repeating. One that forbids wins.
     pub(crate) fn mark(&self, request: &impl HttpRequest, _grpc: bool) -> Option<bool> {
-        let rules = self.rules.get()?;
-        let route =
-            Route { origin: request.origin(), method: request.method().as_str(), path: request.path() };
-        let mark = rules.marks.iter().filter(|(when, _)| when.matches(&route)).map(|(_, safe)| *safe).min();
+        let rules = self.rules.as_deref()?;
+        let mark =
+            rules.marks.matches(request.origin(), request.method().as_str(), request.path()).copied().min();
         #[cfg(feature = "tonic")]
-        let mark = mark.or_else(|| (_grpc && rules.idempotent.contains(route.path)).then_some(true));
+        let mark = mark.or_else(|| (_grpc && rules.idempotent.contains(request.path())).then_some(true));
         mark
     }
 }
 
 impl fmt::Debug for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Http").field("inbound", &self.is_inbound()).finish_non_exhaustive()
+        f.debug_struct("Http").field("inbound", &self.inbound).finish_non_exhaustive()
     }
 }
 
@@ -182,7 +170,7 @@ macro_rules! http_methods {
 
         /// Names the header that holds an idempotency key, where it is not `Idempotency-Key`.
         #[must_use]
-        pub fn key_header(self, name: $crate::HeaderName) -> Self {
+        pub fn key_header(self, name: $crate::kit::HeaderName) -> Self {
             self.map_http(|http| http.key_header(name))
         }
 
@@ -199,7 +187,7 @@ macro_rules! http_methods {
         #[must_use]
         pub fn classify_with(
             self,
-            classifier: impl $crate::ClassifyResponse + Clone + Send + Sync + 'static,
+            classifier: impl $crate::kit::ClassifyResponse + Clone + Send + Sync + 'static,
         ) -> Self {
             self.map_http(|http| http.classify_with(classifier))
         }

@@ -1,14 +1,14 @@
 //! Token buckets that bound extra attempts.
 
-use steadfast_core::InvalidSetting;
-use steadfast_core::kit::atomic::{AtomicU64, Ordering};
-use steadfast_core::kit::{Entry, Key, Moment, Span, Table, Worth};
+use steadfast_core::kit::{Entry, Instant, Table, Worth};
 use steadfast_core::protocol::Throttle;
+use steadfast_core::{InvalidSetting, Origin, OwnedOrigin};
 
 /// Tokens are counted in millionths, so that small earnings add up exactly.
 const TOKEN: u64 = 1_000_000;
 
-/// How many extra attempts an origin may get. Each costs one token.
+/// How many extra attempts an origin may get. Each costs one token, which a retry gets back if it
+/// succeeds or is never sent.
 ///
 /// The default has 100 tokens, and earns 0.2 for each success and 1 each second. In an outage, retries
 /// then add about one request a second however heavy the traffic is.
@@ -30,8 +30,7 @@ impl Default for RetryBudget {
 
 impl RetryBudget {
     /// Refuses a budget that could never pay for an attempt, or never refill.
-    #[doc(hidden)]
-    pub fn validate(&self) -> Result<(), InvalidSetting> {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         let unless = InvalidSetting::unless;
         unless(self.tokens > 0, "tokens", "must be at least 1")?;
         unless(
@@ -48,24 +47,24 @@ fn millionths(tokens: f64) -> u64 {
     (tokens * TOKEN as f64).round() as u64
 }
 
-/// A bucket that is not full. Its lock-free part is how far below full it stands.
+/// A bucket that is not full.
 #[derive(Debug)]
-pub(crate) struct Bucket {
-    refilled: Moment,
+struct Bucket {
+    /// How far below full it stood when it was last refilled.
+    debt: u64,
+    refilled: Instant,
     per_second: f64,
 }
 
 impl Bucket {
-    fn earned(&self, elapsed: Span) -> u64 {
-        millionths(self.per_second * elapsed.duration().as_secs_f64())
+    fn debt_at(&self, now: Instant) -> u64 {
+        self.debt.saturating_sub(millionths(self.per_second * (now - self.refilled).as_secs_f64()))
     }
 }
 
 impl Entry for Bucket {
-    type Hot = AtomicU64;
-
-    fn worth(&self, debt: &AtomicU64, now: Moment) -> Worth {
-        match debt.load(Ordering::Relaxed).saturating_sub(self.earned(now - self.refilled)) {
+    fn worth(&self, now: Instant) -> Worth {
+        match self.debt_at(now) {
             0 => Worth::Idle,
             1..=10_000_000 => Worth::Healthy(self.refilled),
             _ => Worth::Troubled(self.refilled),
@@ -73,109 +72,117 @@ impl Entry for Bucket {
     }
 }
 
-/// Lowers `debt`, and says whether that cleared it.
-fn repay(debt: &AtomicU64, amount: u64) -> bool {
-    let before =
-        debt.try_update(Ordering::Relaxed, Ordering::Relaxed, |debt| Some(debt.saturating_sub(amount)));
-    before.is_ok_and(|before| before <= amount)
-}
-
 /// One bucket for each origin. A full bucket takes no room.
 #[derive(Debug, Default)]
-pub(crate) struct Buckets(pub(crate) Table<Bucket>);
+pub(crate) struct Buckets(Table<OwnedOrigin, Bucket>);
 
 impl Buckets {
-    /// Adds `tokens`. While every bucket is full, `key` is not asked.
-    #[inline]
-    pub(crate) fn deposit(&self, tokens: f64, key: impl FnOnce() -> Key) {
+    /// Adds `tokens`. While every bucket is full, `origin` is not asked.
+    pub(crate) fn deposit<'a>(&self, tokens: f64, origin: impl FnOnce() -> Origin<'a>) {
         if !self.0.is_empty() {
-            self.deposit_to(key(), tokens);
+            let repay = |bucket: &mut Bucket| bucket.debt = bucket.debt.saturating_sub(millionths(tokens));
+            self.0.visit(&origin().to_owned(), Instant::now(), repay);
         }
     }
 
-    fn deposit_to(&self, key: Key, tokens: f64) {
-        if self.0.peek(key, |debt| repay(debt, millionths(tokens))) == Some(true) {
-            self.0.visit(key, Moment::now(), |_, _| ());
-        }
+    fn update<R>(
+        &self,
+        origin: Origin<'_>,
+        max_origins: usize,
+        now: Instant,
+        change: impl FnOnce(&mut Bucket) -> R,
+    ) -> R {
+        self.0.update(
+            &origin.to_owned(),
+            now,
+            max_origins,
+            || Bucket { debt: 0, refilled: now, per_second: 0.0 },
+            change,
+        )
     }
 
     /// Takes a token, if there is one.
-    pub(crate) fn withdraw(&self, key: Key, budget: &RetryBudget, now: Moment) -> bool {
-        let new = || Bucket { refilled: now, per_second: 0.0 };
-        self.0.update(key, now, new, |bucket, debt| {
+    pub(crate) fn withdraw(
+        &self,
+        origin: Origin<'_>,
+        budget: &RetryBudget,
+        max_origins: usize,
+        now: Instant,
+    ) -> bool {
+        self.update(origin, max_origins, now, |bucket| {
             bucket.per_second = budget.per_second;
-            repay(debt, bucket.earned(now - bucket.refilled));
-            bucket.refilled = bucket.refilled.max(now);
-            let spend = |debt| Some(debt + TOKEN).filter(|debt| *debt <= u64::from(budget.tokens) * TOKEN);
-            debt.try_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_ok()
+            (bucket.debt, bucket.refilled) = (bucket.debt_at(now), bucket.refilled.max(now));
+            let has_token = bucket.debt + TOKEN <= u64::from(budget.tokens) * TOKEN;
+            bucket.debt += if has_token { TOKEN } else { 0 };
+            has_token
         })
     }
 
     /// gRPC's throttling: a success earns the ratio.
-    pub(crate) fn reward(&self, throttle: Throttle, key: impl FnOnce() -> Key) {
-        self.deposit(f64::from(throttle.ratio) / 1000.0, key);
+    pub(crate) fn reward(&self, throttle: Throttle, origin: Origin<'_>) {
+        self.deposit(f64::from(throttle.ratio) / 1000.0, || origin);
     }
 
     /// gRPC's throttling: a failure costs a token, whether or not it is retried.
-    pub(crate) fn penalise(&self, throttle: Throttle, key: Key) {
-        let now = Moment::now();
-        let charge = |debt: u64| Some((debt + TOKEN).min(u64::from(throttle.max) * 1000));
-        let new = || Bucket { refilled: now, per_second: 0.0 };
-        let _always_ok = self
-            .0
-            .update(key, now, new, |_, debt| debt.try_update(Ordering::Relaxed, Ordering::Relaxed, charge));
+    pub(crate) fn penalise(&self, throttle: Throttle, origin: Origin<'_>, max_origins: usize) {
+        let charge =
+            |bucket: &mut Bucket| bucket.debt = (bucket.debt + TOKEN).min(u64::from(throttle.max) * 1000);
+        self.update(origin, max_origins, Instant::now(), charge);
     }
 
     /// gRPC's throttling: extra attempts go only while the bucket is more than half full.
-    pub(crate) fn allows(&self, throttle: Throttle, key: Key) -> bool {
-        self.0.peek(key, |debt| debt.load(Ordering::Relaxed)).unwrap_or(0) * 2
-            < u64::from(throttle.max) * 1000
+    pub(crate) fn allows(&self, throttle: Throttle, origin: Origin<'_>) -> bool {
+        let debt = self.0.visit(&origin.to_owned(), Instant::now(), |bucket| bucket.debt);
+        debt.unwrap_or(0) * 2 < u64::from(throttle.max) * 1000
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
     fn tokens_come_from_successes_and_from_time() {
-        let (buckets, key, start) = (Buckets::default(), Key::of(1), Moment::now());
+        let (buckets, key, start) = (Buckets::default(), Origin::named("a"), Instant::now());
         let spend_all =
-            |now| (0..1000).take_while(|_| buckets.withdraw(key, &RetryBudget::default(), now)).count();
+            |now| (0..1000).take_while(|_| buckets.withdraw(key, &RetryBudget::default(), 9, now)).count();
         assert_eq!(spend_all(start), 100);
-        assert!(buckets.withdraw(Key::of(2), &RetryBudget::default(), start));
+        assert!(buckets.withdraw(Origin::named("b"), &RetryBudget::default(), 9, start));
         (0..10).for_each(|_| buckets.deposit(0.2, || key));
         assert_eq!(spend_all(start), 2);
-        assert_eq!(spend_all(start + Span::millis(3500)), 3);
-        assert_eq!(spend_all(start + Span::millis(4000)), 1);
-        assert_eq!(spend_all(start + Span::millis(9_000_000)), 100);
+        assert_eq!(spend_all(start + Duration::from_millis(3500)), 3);
+        assert_eq!(spend_all(start + Duration::from_millis(4000)), 1);
+        assert_eq!(spend_all(start + Duration::from_millis(9_000_000)), 100);
     }
 
     #[test]
     fn a_refilled_bucket_is_forgotten() {
-        let (buckets, key) = (Buckets::default(), Key::of(1));
-        assert!(buckets.withdraw(key, &RetryBudget::default(), Moment::now()));
+        let (buckets, key) = (Buckets::default(), Origin::named("a"));
+        assert!(buckets.withdraw(key, &RetryBudget::default(), 9, Instant::now()));
         (0..5).for_each(|_| buckets.deposit(0.2, || key));
         assert!(buckets.0.is_empty());
     }
 
     #[test]
     fn throttling_stops_at_half() {
-        let (buckets, key, throttle) = (Buckets::default(), Key::of(1), Throttle { max: 4000, ratio: 500 });
-        buckets.penalise(throttle, key);
+        let (buckets, key, throttle) =
+            (Buckets::default(), Origin::named("a"), Throttle { max: 4000, ratio: 500 });
+        buckets.penalise(throttle, key, 9);
         assert!(buckets.allows(throttle, key));
-        (0..9).for_each(|_| buckets.penalise(throttle, key));
-        (0..4).for_each(|_| buckets.reward(throttle, || key));
+        (0..9).for_each(|_| buckets.penalise(throttle, key, 9));
+        (0..4).for_each(|_| buckets.reward(throttle, key));
         assert!(!buckets.allows(throttle, key), "exactly half is not enough");
-        buckets.reward(throttle, || key);
+        buckets.reward(throttle, key);
         assert!(buckets.allows(throttle, key));
     }
 
     #[test]
     fn the_emptier_a_bucket_the_longer_it_is_kept() {
-        let (start, debt) = (Moment::now(), AtomicU64::new(11 * TOKEN));
-        let bucket = Bucket { refilled: start, per_second: 1.0 };
-        let worths = [0, 1000, 11_000].map(|millis| bucket.worth(&debt, start + Span::millis(millis)));
+        let start = Instant::now();
+        let bucket = Bucket { debt: 11 * TOKEN, refilled: start, per_second: 1.0 };
+        let worths = [0, 1000, 11_000].map(|millis| bucket.worth(start + Duration::from_millis(millis)));
         assert_eq!(worths, [Worth::Troubled(start), Worth::Healthy(start), Worth::Idle]);
     }
 

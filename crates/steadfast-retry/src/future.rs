@@ -1,4 +1,4 @@
-//! The response future. A first attempt that succeeds ends here; anything else takes a [`Course`].
+//! The response future, which drives a call's attempts.
 
 use std::fmt;
 use std::future::Future;
@@ -6,13 +6,90 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Deadline, Rare, ambient, aside};
-use steadfast_core::protocol::{Classify, Delivery, Facts, Resend, Saved};
-use steadfast_core::{BoxError, Error, EventKind, Phase};
+use steadfast_core::kit::Timer;
+use steadfast_core::protocol::{Classify, Resend};
+use steadfast_core::{BoxError, Error};
 use tower::Service;
 
-use crate::call::Call;
-use crate::course::Course;
+use crate::call::{Call, Start};
+use crate::guard::Guard;
+
+/// Instant failures with no delay between them must not keep the thread from other tasks.
+const TURNS_PER_POLL: usize = 32;
+
+pin_project! {
+    /// One call's attempts, behind the guard `G`.
+    #[must_use = "futures do nothing unless polled"]
+    pub struct Attempts<S, P, Req, G>
+    where
+        S: Service<Req>,
+        P: Resend<Req>,
+        P: Classify<Req, G::Response>,
+        G: Guard<P, Req, S::Response>,
+    {
+        // Room for one attempt's future. Only a hedge has to be boxed.
+        #[pin]
+        slot: Option<S::Future>,
+        #[pin]
+        timer: Timer,
+        call: Call<S, P, Req, G>,
+    }
+}
+
+impl<S, P, Req, G> Attempts<S, P, Req, G>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, G::Response>,
+    G: Guard<P, Req, S::Response>,
+{
+    /// Begins a call on `service`, which must be ready unless the call's deadline has passed.
+    pub fn start(service: &mut S, request: Req, start: Start<P, Req>, guard: G) -> Self {
+        let (call, slot) = Call::start(service, request, start, guard);
+        Self { slot, timer: Timer::default(), call }
+    }
+}
+
+impl<S, P, Req, G> Future for Attempts<S, P, Req, G>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, G::Response>,
+    G: Guard<P, Req, S::Response>,
+{
+    type Output = Result<P::Output, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        for _ in 0..TURNS_PER_POLL {
+            // Each step that has to wait for a time brings this forward.
+            let mut wake_at = None;
+            if let Poll::Ready(result) = this.call.poll_attempts(this.slot.as_mut(), &mut wake_at, cx) {
+                this.slot.set(None);
+                return Poll::Ready(result);
+            }
+            match this.call.poll_next(this.slot.as_mut(), &mut wake_at, cx) {
+                Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(error)) => return Poll::Ready(this.call.fail_unsent(error)),
+                Poll::Pending => {
+                    ready!(this.timer.as_mut().poll_until(wake_at, cx));
+                    this.call.expire_attempts(this.slot.as_mut());
+                }
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl<S, P, Req, G> fmt::Debug for Attempts<S, P, Req, G>
+where
+    S: Service<Req>,
+    P: Resend<Req> + Classify<Req, G::Response>,
+    G: Guard<P, Req, S::Response>,
+{
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attempts").finish_non_exhaustive()
+    }
+}
 
 pin_project! {
     /// The response future of [`Retry`](crate::Retry).
@@ -24,29 +101,13 @@ pin_project! {
         P: Classify<Req, S::Response>,
     {
         #[pin]
-        first: Option<S::Future>,
-        course: Rare<Box<Course<S, P, Req>>>,
-        // After the attempts, so that a dropped call counts as in flight until they are gone.
-        call: Call<S, P, Req>,
-        // The request's own limit on the whole call.
-        deadline: Rare<Box<Deadline>>,
-        alarm: Alarm,
+        attempts: Attempts<S, P, Req, ()>,
     }
 }
 
-impl<S, P, Req> RetryFuture<S, P, Req>
-where
-    S: Service<Req>,
-    P: Resend<Req> + Classify<Req, S::Response>,
-{
-    #[inline(always)]
-    pub(crate) fn new(
-        first: Option<S::Future>,
-        call: Call<S, P, Req>,
-        course: Option<Box<Course<S, P, Req>>>,
-        deadline: Option<Box<Deadline>>,
-    ) -> Self {
-        Self { first, call, course: course.into(), deadline: deadline.into(), alarm: Alarm::default() }
+impl<S: Service<Req>, P: Resend<Req> + Classify<Req, S::Response>, Req> RetryFuture<S, P, Req> {
+    pub(crate) fn new(attempts: Attempts<S, P, Req, ()>) -> Self {
+        Self { attempts }
     }
 }
 
@@ -57,131 +118,13 @@ where
 {
     type Output = Result<P::Output, Error>;
 
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.as_mut().project();
-        let (call, unusual) = (this.call, this.course.is_some() || this.deadline.is_some());
-        let Some(first) = this.first.as_pin_mut().filter(|_| !unusual) else {
-            return aside(|| self.poll_course(None, cx));
-        };
-        call.hint_attempt_limit();
-        let facts = call.facts;
-        match first.poll(cx) {
-            Poll::Ready(Ok(response))
-                if P::is_plain_success(facts, &response)
-                    && takes_success_as_is(call)
-                    && call.is_unnoticed() =>
-            {
-                Poll::Ready(Ok(P::release(P::hold(facts, response))))
-            }
-            Poll::Ready(result) => aside(|| self.land(result, cx)),
-            Poll::Pending => {
-                let deadline = ready!(ambient::poll_expired(this.alarm, cx));
-                aside(move || Poll::Ready(self.end(Err(deadline))))
-            }
-        }
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.project().attempts.poll(cx)
     }
 }
 
-#[inline(always)]
-fn takes_success_as_is<S, P, Req>(call: &Call<S, P, Req>) -> bool
-where
-    S: Service<Req> + Clone,
-    P: Resend<Req> + Classify<Req, S::Response>,
-{
-    !call.protocol.has_classifier() && call.saved.throttle().is_none() && call.settings().buffer_limit == 0
-}
-
-impl<S, P, Req> RetryFuture<S, P, Req>
-where
-    S: Service<Req, Error: Into<BoxError>> + Clone,
-    P: Resend<Req> + Classify<Req, S::Response>,
-{
-    /// Takes the result of the first attempt.
-    fn land(
-        mut self: Pin<&mut Self>,
-        result: Result<S::Response, S::Error>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<P::Output, Error>> {
-        let call = self.as_mut().project().call;
-        let held = match result {
-            Ok(response) => P::hold(call.facts, response),
-            Err(error) => {
-                let error = call.facts.error(error);
-                return self.poll_course(Some(Err(error)), cx);
-            }
-        };
-        let verdict = P::verdict(call.facts, &held);
-        if verdict.delivery != Delivery::Succeeded || !takes_success_as_is(call) {
-            return self.poll_course(Some(Ok(held)), cx);
-        }
-        call.earn();
-        call.emit_attempt(1, &verdict, None);
-        call.standing.leave();
-        Poll::Ready(Ok(P::release(held)))
-    }
-
-    /// `landed`: the result of the first attempt, if it has only just come.
-    #[inline(never)]
-    fn poll_course(
-        mut self: Pin<&mut Self>,
-        landed: Option<Result<P::Held, Error>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<P::Output, Error>> {
-        let mut this = self.as_mut().project();
-        let step = |cx: &mut Context<'_>| match landed {
-            Some(result) => {
-                this.first.set(None);
-                Course::after_first(result, this.call, this.course, this.first, cx)
-            }
-            None => this
-                .course
-                .get_or_insert_with(|| Box::new(Course::under_way()))
-                .poll(this.call, this.first, cx),
-        };
-        let ended = match this.deadline.as_deref_mut() {
-            None => match step(cx) {
-                Poll::Ready(result) => Ok(result),
-                Poll::Pending => Err(ready!(ambient::poll_expired(this.alarm, cx))),
-            },
-            Some(own) => {
-                let announced = own.at;
-                ready!(ambient::within(own, announced, this.alarm, cx, step))
-            }
-        };
-        Poll::Ready(self.end(ended))
-    }
-
-    /// Ends the call with its result, or because a deadline has passed.
-    #[inline(never)]
-    fn end(
-        self: Pin<&mut Self>,
-        ended: Result<Result<P::Output, Error>, Deadline>,
-    ) -> Result<P::Output, Error> {
-        let mut this = self.project();
-        let mut result = ended.unwrap_or_else(|deadline| {
-            let course = this.course.get_or_insert_with(|| Box::new(Course::under_way()));
-            let phase = if course.is_in_flight() { Phase::Response } else { Phase::Sending };
-            course.cut_short(Error::expired(deadline, phase), this.call)
-        });
-        if let (Err(error), Some(own)) = (&mut result, &**this.deadline)
-            && let Some(timed_out) = error.claim_timeout(own)
-        {
-            this.call.emit(EventKind::Timeout(timed_out));
-        }
-        if this.course.take().is_some() {
-            this.first.set(None);
-            this.call.release_service();
-        }
-        this.call.standing.leave();
-        result
-    }
-}
-
-impl<S, P, Req> fmt::Debug for RetryFuture<S, P, Req>
-where
-    S: Service<Req>,
-    P: Resend<Req> + Classify<Req, S::Response>,
+impl<S: Service<Req>, P: Resend<Req> + Classify<Req, S::Response>, Req> fmt::Debug
+    for RetryFuture<S, P, Req>
 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RetryFuture").finish_non_exhaustive()

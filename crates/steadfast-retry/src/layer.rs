@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steadfast_core::kit::{Dice, Lease, Live};
+use steadfast_core::kit::Rng;
 use steadfast_core::{Event, InvalidSetting};
 use steadfast_http::Http;
 use tower::Layer;
 use tower::retry::budget::Budget;
 
+use crate::backoff::{Jitter, RetryPolicy};
 use crate::budget::RetryBudget;
 use crate::control::Control;
 use crate::hedge::Hedging;
-use crate::policy::{Jitter, RetryPolicy};
 use crate::service::Retry;
-use crate::shared::{RetrySettings, Shared};
+use crate::settings::{Backoff, Budgeting, RetrySettings};
+use crate::shared::Retries;
 
 /// Tries a failed call again, when that is safe and might help.
 ///
@@ -30,8 +31,8 @@ use crate::shared::{RetrySettings, Shared};
 /// |---|---|---|
 /// | retries and delays | 3, from 500 ms doubling to 8 s | [`new`](Self::new), [`backoff`](Self::backoff) |
 /// | jitter | half of each delay | [`jitter`](Self::jitter) |
-/// | budget, per origin | 100 tokens; 0.2 for a success, 1 a second | [`budget`](Self::budget) |
-/// | a server's hint | waited in full, up to 60 s | [`max_hint`](Self::max_hint), [`cap_hints`](Self::cap_hints) |
+/// | budget, per origin | 100 retries that fail; 0.2 for a success, 1 a second | [`budget`](Self::budget) |
+/// | a server's hint | waited in full, and up to 5% more; 60 s at most | [`max_hint`](Self::max_hint), [`cap_hints`](Self::cap_hints) |
 /// | a rate limit with a hint | pauses that path for the tenant | [`pause_on_rate_limit`](Self::pause_on_rate_limit) |
 /// | a rate-limited POST | not resent | [`resend_rate_limited`](Self::resend_rate_limited) |
 /// | streamed request bodies | recorded up to 256 KiB | [`replay_limit`](Self::replay_limit) |
@@ -42,10 +43,18 @@ use crate::shared::{RetrySettings, Shared};
 /// attempt, retry, hedge, pause, abort and rejection, and when it gives up.
 #[derive(Clone, Debug)]
 pub struct RetryLayer<P = Http> {
-    pub(crate) shared: Lease<Shared>,
-    /// Calls are counted only while some handle could ask about them, and a layer can give one out.
-    control: Control,
+    shared: Arc<Retries>,
     protocol: P,
+}
+
+/// What `layer` is made of.
+pub fn parts<P>(layer: &RetryLayer<P>) -> (&Arc<Retries>, &P) {
+    (&layer.shared, &layer.protocol)
+}
+
+/// The same, to change for this layer and not for its clones.
+pub fn parts_mut<P>(layer: &mut RetryLayer<P>) -> (&mut Retries, &mut P) {
+    (Arc::make_mut(&mut layer.shared), &mut layer.protocol)
 }
 
 impl Default for RetryLayer {
@@ -57,13 +66,7 @@ impl Default for RetryLayer {
 impl RetryLayer {
     /// Retries by `policy`. If its delays contradict each other, `max_delay` wins.
     pub fn new(policy: RetryPolicy) -> Self {
-        let shared =
-            Shared { settings: RetrySettings { policy, ..RetrySettings::default() }, ..Shared::default() };
-        Self {
-            control: Control::of(shared.scopes.clone()),
-            shared: Lease::new(shared),
-            protocol: Http::default(),
-        }
+        Self { shared: Arc::default(), protocol: Http::default() }.policy(policy)
     }
 
     /// The same as [`new`](Self::new) for a policy from outside the program: it refuses a bad one.
@@ -71,9 +74,7 @@ impl RetryLayer {
         policy.validate().map(|()| Self::new(policy))
     }
 
-    #[doc(hidden)]
-    #[must_use]
-    pub fn map_http(self, change: impl FnOnce(Http) -> Http) -> Self {
+    pub(crate) fn map_http(self, change: impl FnOnce(Http) -> Http) -> Self {
         Self { protocol: change(self.protocol), ..self }
     }
 
@@ -110,9 +111,13 @@ impl RetryLayer {
 }
 
 impl<P> RetryLayer<P> {
-    fn with(mut self, change: impl FnOnce(&mut RetrySettings)) -> Self {
-        self.configure(change);
+    pub(crate) fn with_shared(mut self, change: impl FnOnce(&mut Retries)) -> Self {
+        change(Arc::make_mut(&mut self.shared));
         self
+    }
+
+    fn with(self, change: impl FnOnce(&mut RetrySettings)) -> Self {
+        self.with_shared(|shared| change(&mut shared.settings))
     }
 
     /// Replaces the policy, as [`new`](RetryLayer::new) takes it.
@@ -121,7 +126,7 @@ impl<P> RetryLayer<P> {
         self.with(|settings| settings.policy = policy)
     }
 
-    /// Sets how much of each delay is random.
+    /// Sets how much of each delay is random. With [`Jitter::None`], a server's hint is waited exactly.
     #[must_use]
     pub fn jitter(self, jitter: Jitter) -> Self {
         self.with(|settings| settings.jitter = jitter)
@@ -130,36 +135,34 @@ impl<P> RetryLayer<P> {
     /// Has a closure choose each delay, in place of jitter. It gets the retry's number, from 0, and
     /// the policy's delay for it.
     #[must_use]
-    pub fn backoff(mut self, delay: impl Fn(u32, Duration) -> Duration + Send + Sync + 'static) -> Self {
-        self.shared.edit(|shared| shared.backoff = Some(Arc::new(delay)));
-        self
+    pub fn backoff(self, delay: impl Fn(u32, Duration) -> Duration + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.backoff = Some(Backoff(Arc::new(delay))))
     }
 
     /// Makes the jitter repeatable, for tests.
     #[must_use]
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.shared.edit(|shared| shared.dice = Dice::seeded(seed));
-        self
+    pub fn seed(self, seed: u64) -> Self {
+        self.with_shared(|shared| shared.rng = Rng::seeded(seed))
     }
 
     /// Sets each origin's budget. A retry after a pause is free, as is a move to an endpoint that is
     /// untried and has not failed lately.
     pub fn budget(self, budget: RetryBudget) -> Result<Self, InvalidSetting> {
         budget.validate().map_err(|error| error.under("budget"))?;
-        Ok(self.with(|settings| settings.budget = Some(budget)))
+        Ok(self.with(|settings| settings.budget = Budgeting::PerOrigin(budget)))
     }
 
-    /// Uses one of tower's budgets for all origins together, in place of the built-in one.
+    /// Uses one of tower's budgets for all origins together, in place of the built-in one. It is
+    /// charged for every retry, whether or not that succeeds.
     #[must_use]
-    pub fn custom_budget(mut self, budget: Arc<dyn Budget + Send + Sync>) -> Self {
-        self.shared.edit(|shared| shared.custom_budget = Some(budget));
-        self.without_budget()
+    pub fn custom_budget(self, budget: Arc<dyn Budget + Send + Sync>) -> Self {
+        self.with(|settings| settings.budget = Budgeting::Custom(budget))
     }
 
     /// Removes the budget. In an outage, every call then makes all of its retries.
     #[must_use]
     pub fn without_budget(self) -> Self {
-        self.with(|settings| settings.budget = None)
+        self.with(|settings| settings.budget = Budgeting::Unlimited)
     }
 
     /// Sets the longest that a server's hint may hold a call; past that, the call returns at once
@@ -167,7 +170,7 @@ impl<P> RetryLayer<P> {
     /// no deadline, all such waits together.
     #[must_use]
     pub fn max_hint(self, limit: Duration) -> Self {
-        self.with(|settings| settings.max_hint = limit.into())
+        self.with(|settings| settings.max_hint = limit)
     }
 
     /// Cuts a server's hint down to the policy's `max_delay`, which retries earlier than it asked.
@@ -199,73 +202,38 @@ impl<P> RetryLayer<P> {
     /// Keeps state for at most this many origins, and as many tags. Aborted tags are kept regardless.
     #[must_use]
     pub fn max_origins(self, max: usize) -> Self {
-        let state = &self.shared.state;
-        [&state.retries, &state.hedges, &state.throttles]
-            .into_iter()
-            .for_each(|buckets| buckets.0.set_max(max));
-        state.latencies.set_max(max);
-        self.shared.scopes.set_max(max);
-        self
+        self.with_shared(|shared| shared.max_origins = max)
     }
 
     /// Calls `listener` with each event. It runs outside every lock, and may use the control handle.
     #[must_use]
-    pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
-        self.shared.edit(|shared| shared.events.add(listener));
-        self.shared.scopes.audience.join(&self.shared.events);
-        self
+    pub fn on_event(self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.with_shared(|shared| {
+            shared.events.add(listener);
+            shared.control.0.audience.join(&shared.events);
+        })
     }
 
     /// A handle to pause, resume, abort, stop and drain this layer's calls.
     pub fn control(&self) -> Control {
-        self.control.clone()
+        self.shared.control.clone()
     }
 
     /// Shares pauses, aborts and stopping with every other layer that has `control`.
     #[must_use]
-    pub fn with_control(mut self, control: Control) -> Self {
-        self.shared.edit(|shared| shared.scopes = control.scopes().clone());
-        self.shared.scopes.audience.join(&self.shared.events);
-        Self { control, ..self }
+    pub fn with_control(self, control: Control) -> Self {
+        control.0.audience.join(&self.shared.events);
+        self.with_shared(|shared| shared.control = control)
     }
 
     /// Swaps in another protocol, such as [`Plain`](crate::Plain) for requests that are not HTTP.
     pub fn protocol<Q>(self, protocol: Q) -> RetryLayer<Q> {
-        RetryLayer { shared: self.shared, control: self.control, protocol }
-    }
-
-    #[doc(hidden)]
-    pub fn get_protocol(&self) -> &P {
-        &self.protocol
-    }
-
-    #[doc(hidden)]
-    pub fn settings(&self) -> &RetrySettings {
-        &self.shared.settings
-    }
-
-    #[doc(hidden)]
-    pub fn configure(&mut self, change: impl FnOnce(&mut RetrySettings)) {
-        self.shared.edit(|shared| change(&mut shared.settings));
-    }
-
-    /// Has `live` override the settings wherever one of its rules matches.
-    #[doc(hidden)]
-    pub fn follow(&mut self, live: Option<Lease<Live<RetrySettings>>>) {
-        self.shared.edit(|shared| shared.live = live);
+        RetryLayer { shared: self.shared, protocol }
     }
 
     /// Wraps `inner` as service number 0, whose state is the same however often this is called.
-    #[doc(hidden)]
-    pub fn around<Q, S>(&self, protocol: Q, inner: S) -> Retry<S, Q> {
-        Retry {
-            inner,
-            shared: self.shared.clone(),
-            protocol,
-            id: 0,
-            waited: false,
-            simple: self.shared.is_simple(),
-        }
+    pub(crate) fn around<Q, S>(&self, protocol: Q, inner: S) -> Retry<S, Q> {
+        Retry { inner, shared: self.shared.clone(), protocol, id: 0, has_queued: false }
     }
 
     steadfast_core::execute_methods!();
@@ -275,6 +243,6 @@ impl<S: Clone, P: Clone> Layer<S> for RetryLayer<P> {
     type Service = Retry<S, P>;
 
     fn layer(&self, inner: S) -> Retry<S, P> {
-        Retry { id: self.shared.state.services.next(), ..self.around(self.protocol.clone(), inner) }
+        Retry { id: self.shared.next_service(), ..self.around(self.protocol.clone(), inner) }
     }
 }

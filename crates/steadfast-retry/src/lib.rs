@@ -26,33 +26,46 @@
 //! has this layer together with the others.
 #![forbid(unsafe_code)]
 
+mod backoff;
 mod budget;
 mod call;
 mod control;
-mod course;
+mod decide;
+mod evidence;
 mod future;
-mod gate;
+mod guard;
 mod hedge;
 mod layer;
 mod policy;
 mod service;
+mod settings;
 mod shared;
 
+pub use backoff::{Jitter, RetryPolicy};
 pub use budget::RetryBudget;
-pub use control::{Control, ScopeStatus};
+pub use control::Control;
 pub use future::RetryFuture;
 pub use hedge::{HedgeDelay, HedgeLayer, Hedging};
 pub use layer::RetryLayer;
-pub use policy::{Jitter, RetryPolicy};
 pub use service::Retry;
-#[doc(hidden)]
-pub use shared::RetrySettings;
 pub use steadfast_core::{
     BoxError, Error, ErrorKind, Event, EventKind, GaveUp, IntoOutcome, InvalidSetting, OperationError,
-    Origin, Outcome, OutcomeKind, Plain, Report, Ruling, Scope, Selector, Tag,
+    Origin, Outcome, OutcomeKind, Plain, Report, Ruling, Scope, ScopeStatus, Selector, Tag,
 };
 #[cfg(feature = "tonic")]
 pub use steadfast_http::grpc;
 #[cfg(feature = "hyper")]
 pub use steadfast_http::redirect;
 pub use steadfast_http::{Attempt, Http, Repeatable, Replay, RequestHead, ResponseBody, ResponseExt};
+
+/// The parts that the `steadfast` crate builds its own layers from. Other crates should not depend on
+/// them: they may change in any release.
+#[doc(hidden)]
+pub mod kit {
+    pub use crate::call::Start;
+    pub use crate::future::Attempts;
+    pub use crate::guard::{Admit, Guard, Sending};
+    pub use crate::layer::{parts, parts_mut};
+    pub use crate::settings::{Budgeting, RetrySettings};
+    pub use crate::shared::Retries;
+}

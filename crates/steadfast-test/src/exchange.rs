@@ -16,7 +16,7 @@ use crate::{
     Ledger, Reply, ReplyBody, Script,
     ledger::Recorder,
     reply::{Action, Failure},
-    script::Rule,
+    script::{Choose, Rule},
 };
 
 /// Why a request gets no response.
@@ -27,27 +27,53 @@ pub(crate) enum NoResponse {
 
 /// A request that has arrived and has not been dealt with yet.
 pub(crate) struct Exchange {
-    script: Script,
+    choice: Choice,
     upload: Upload,
     head_only: bool,
+    ran_on_head: bool,
+}
+
+enum Choice {
+    Made(Reply),
+    AfterBody(Choose),
 }
 
 impl Exchange {
     /// Enters the request in the ledger. This is not async, so the order of calls is the order of arrival.
-    pub(crate) fn begin<B>(script: &Script, ledger: &Ledger, request: Request<B>) -> Self
+    ///
+    /// A request that runs on its head runs here, since the connection may end before [`play`](Self::play)
+    /// starts. `admit` is as it is there.
+    pub(crate) fn begin<B>(
+        script: &Script,
+        ledger: &Ledger,
+        request: Request<B>,
+        admit: impl FnOnce() -> bool,
+    ) -> Self
     where
         B: Body<Data = Bytes> + Send + 'static,
         B::Error: Into<BoxError>,
     {
         let (head, body) = request.into_parts();
         let head_only = head.method == Method::HEAD;
-        let recorder = ledger.enter(head, !matches!(script.0, Rule::Sequence(_)));
+        let mut recorder = ledger.enter(head, !matches!(script.0, Rule::Sequence(_)));
         let ended = body.is_end_stream();
         if ended {
             recorder.complete();
         }
         let body = (!ended).then(|| body.map_err(Into::into).boxed_unsync());
-        Self { script: script.clone(), upload: Upload { body, recorder }, head_only }
+        let choice = match &script.0 {
+            Rule::Sequence(replies) => Choice::Made(replies[recorder.index.min(replies.len() - 1)].clone()),
+            Rule::OnHead(choose) => Choice::Made(choose(&recorder.show())),
+            Rule::OnRequest(choose) => Choice::AfterBody(choose.clone()),
+        };
+        let ran_on_head = match &choice {
+            Choice::Made(reply) => reply.on_head && reply.counts_as_run() && !reply.is_refusal() && admit(),
+            Choice::AfterBody(_) => false,
+        };
+        if ran_on_head {
+            recorder.ran();
+        }
+        Self { choice, upload: Upload { body, recorder }, head_only, ran_on_head }
     }
 
     /// Carries out the reply as far as the response head.
@@ -55,11 +81,10 @@ impl Exchange {
     /// `admit` is asked just before the request is served, and says no if the transport has already told the
     /// client that it never will be.
     pub(crate) async fn play(self, admit: impl FnOnce() -> bool) -> Result<Response<ReplyBody>, NoResponse> {
-        let Self { script, mut upload, head_only } = self;
-        let reply = match &script.0 {
-            Rule::Sequence(replies) => replies[upload.recorder.index.min(replies.len() - 1)].clone(),
-            Rule::OnHead(choose) => choose(&upload.recorder.show()),
-            Rule::OnRequest(choose) => {
+        let Self { choice, mut upload, head_only, ran_on_head } = self;
+        let reply = match choice {
+            Choice::Made(reply) => reply,
+            Choice::AfterBody(choose) => {
                 upload.read_to_end().await?;
                 choose(&upload.recorder.show())
             }
@@ -68,11 +93,10 @@ impl Exchange {
             upload.read_to_end().await?;
         }
 
-        let refusal = matches!(reply.action, Action::Fail(Failure::Refuse | Failure::GoAway));
-        if !refusal && !admit() {
+        if !reply.is_refusal() && !admit() {
             return Err(NoResponse::Scripted(Failure::GoAway));
         }
-        if reply.counts_as_run() {
+        if reply.counts_as_run() && !ran_on_head {
             upload.recorder.ran();
         }
         if !reply.delay.is_zero() {

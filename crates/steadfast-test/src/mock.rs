@@ -72,7 +72,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let exchange = Exchange::begin(&self.script, &self.ledger, request);
+        let exchange = Exchange::begin(&self.script, &self.ledger, request, || true);
         Box::pin(async move {
             exchange.play(|| true).await.map_err(|why| match why {
                 NoResponse::Scripted(Failure::Refuse | Failure::GoAway) => error::not_sent(),

@@ -28,7 +28,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 /// - 501, 505 and every 4xx but 408;
 /// - a [`grpc_status`](Self::grpc_status) that rejects the call.
 ///
-/// A request whose body breaks off while it is being read never runs and gets no reply.
+/// A request whose body breaks off while it is being read gets no reply. It never runs, unless the reply is
+/// one that [`run_on_head`](Self::run_on_head) made.
 #[derive(Clone, Debug)]
 #[must_use = "a reply does nothing until it is part of a script"]
 pub struct Reply {
@@ -38,6 +39,7 @@ pub struct Reply {
     pub(crate) content: Content,
     pub(crate) delay: Duration,
     pub(crate) before_body: bool,
+    pub(crate) on_head: bool,
     pub(crate) declines: bool,
     ran: Option<bool>,
 }
@@ -85,6 +87,7 @@ impl Reply {
             content: Content::default(),
             delay: Duration::ZERO,
             before_body: false,
+            on_head: false,
             declines: false,
             ran: None,
         }
@@ -223,6 +226,19 @@ impl Reply {
         self
     }
 
+    /// Counts the request as run as soon as its head arrives, even if its body never completes.
+    ///
+    /// This is a handler that starts work without waiting for the body. The reply still waits for it, unless
+    /// it is also [`before_body`](Self::before_body). A reply that declines or refuses the request still
+    /// does not run it.
+    ///
+    /// [`Script::from_fn`](crate::Script::from_fn) picks a reply only once the body has been read, so use
+    /// a sequence or [`Script::from_head`](crate::Script::from_head).
+    pub fn run_on_head(mut self) -> Self {
+        self.on_head = true;
+        self
+    }
+
     /// Says whether the request counts as having run, in place of [the default](Self#did-it-run).
     pub fn ran(mut self, ran: bool) -> Self {
         self.ran = Some(ran);
@@ -231,7 +247,12 @@ impl Reply {
 
     /// Whether a request that gets this reply counts as having run.
     pub fn counts_as_run(&self) -> bool {
-        self.ran.unwrap_or(!self.declines && !self.before_body)
+        self.ran.unwrap_or(!self.declines && !self.is_refusal() && (self.on_head || !self.before_body))
+    }
+
+    /// Whether the transport itself tells the client that the request will not be served.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.action, Action::Fail(Failure::Refuse | Failure::GoAway))
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{Received, Reply};
 #[derive(Clone)]
 pub struct Script(pub(crate) Rule);
 
-type Choose = Arc<dyn Fn(&Received) -> Reply + Send + Sync>;
+pub(crate) type Choose = Arc<dyn Fn(&Received) -> Reply + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) enum Rule {

@@ -24,17 +24,16 @@
 //! has this layer together with the others.
 #![forbid(unsafe_code)]
 
-mod clock;
+mod connections;
 mod future;
 mod layer;
+mod limits;
+mod readiness;
 mod service;
-mod settings;
 
 pub use future::TimeoutFuture;
 pub use layer::TimeoutLayer;
 pub use service::Timeout;
-#[doc(hidden)]
-pub use settings::TimeoutSettings;
 pub use steadfast_core::{
     BoxError, DEFAULT_TIMEOUT, Error, ErrorKind, Event, EventKind, InvalidSetting, Limit, OperationError,
     Origin, Phase, Plain, Report, TimedOut, deadline,
@@ -42,3 +41,13 @@ pub use steadfast_core::{
 #[cfg(feature = "tonic")]
 pub use steadfast_http::grpc;
 pub use steadfast_http::{Http, RequestTimeout, ResponseExt, TimedBody};
+
+/// The parts that the `steadfast` crate builds its own layers from. Other crates should not depend on
+/// them: they may change in any release.
+#[doc(hidden)]
+pub mod kit {
+    pub use crate::connections::{Connections, Sent};
+    pub use crate::layer::for_handlers;
+    pub use crate::limits::{Limits, TimeoutSettings};
+    pub use crate::readiness::Readiness;
+}

@@ -56,11 +56,11 @@ mod server;
 pub use config::{Config, ConfigHandle};
 pub use resilience::{Resilience, ResilienceLayer};
 pub use server::ServerLayer;
-pub use steadfast_breaker::{BreakerHandle, CircuitBreakerLayer, Endpoint, Failover, OpenRule};
+pub use steadfast_breaker::{BreakerHandle, CircuitBreakerLayer, Endpoint, Failover, OpenRoute, OpenRule};
 pub use steadfast_core::{
     BoxError, BreakerState, Code, DEFAULT_TIMEOUT, Error, ErrorKind, Event, EventKind, GaveUp, IntoOutcome,
-    InvalidSetting, Limit, OperationError, Origin, Outcome, OutcomeKind, Phase, Plain, Report, Ruling, Scope,
-    Selector, Tag, TimedOut, deadline, protocol,
+    InvalidSetting, Limit, OperationError, Origin, Outcome, OutcomeKind, OwnedOrigin, Phase, Plain, Report,
+    RouteKey, Ruling, Scope, Selector, Tag, TimedOut, deadline, protocol,
 };
 #[cfg(feature = "tonic")]
 pub use steadfast_http::grpc;
@@ -79,8 +79,9 @@ pub mod types {
     pub use steadfast_retry::{Retry, RetryFuture};
     pub use steadfast_timeout::{Timeout, TimeoutFuture};
 
+    pub use crate::resilience::ResilienceFuture;
     pub use crate::server::{Server, ServerBody, ServerFuture};
 
     /// The body of a response from [`Resilience`](crate::Resilience), where the client's own is `B`.
-    pub type ResilienceBody<B> = TimedBody<ResponseBody<ResponseBody<TimedBody<B>>>>;
+    pub type ResilienceBody<B> = ResponseBody<TimedBody<B>>;
 }

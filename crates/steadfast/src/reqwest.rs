@@ -31,8 +31,8 @@ use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use steadfast_core::kit::Lock;
 use steadfast_core::protocol::Verdict;
 use steadfast_core::{BoxError, Error};
+use steadfast_http::kit::{RequestWithExtensions, send_through};
 pub use steadfast_http::reqwest::Client;
-use steadfast_http::reqwest::{Destination, RequestWithExtensions};
 use tower::ServiceExt;
 
 use crate::ResilienceLayer;
@@ -42,10 +42,10 @@ use crate::ResilienceLayer;
 /// Depend on `reqwest-middleware` 0.5 to name the client and its error, and for its `json`, `query`,
 /// `form` and `multipart` features.
 ///
-/// Middleware that you add runs once for each attempt. Marks such as
+/// Middleware that you add runs once for each attempt, and for each redirect. Marks such as
 /// [`Repeatable`](crate::Repeatable) go on a request through `with_extension`.
 pub fn with_layer(client: Client, layer: ResilienceLayer) -> ClientBuilder {
-    ClientBuilder::new((*client).clone()).with(OverOwnClient(layer))
+    ClientBuilder::new((*client).clone()).with(OverOwnClient(layer, client))
 }
 
 /// Reads steadfast's [`Error`] out of reqwest-middleware's, and out of reqwest's for a response body.
@@ -76,20 +76,20 @@ impl ErrorExt for ::reqwest::Error {
     }
 }
 
-/// The layer over a [`Client`], whose redirects can be traced.
-struct OverOwnClient(ResilienceLayer);
+/// The layer over a [`Client`], whose redirects it follows.
+struct OverOwnClient(ResilienceLayer, Client);
 
 #[async_trait::async_trait]
 impl Middleware for OverOwnClient {
     async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Handled {
-        run(&self.0, true, request, extensions, next).await
+        run(&self.0, Some(&self.1), request, extensions, next).await
     }
 }
 
 #[async_trait::async_trait]
 impl Middleware for ResilienceLayer {
     async fn handle(&self, request: Request, extensions: &mut Extensions, next: Next<'_>) -> Handled {
-        run(self, false, request, extensions, next).await
+        run(self, None, request, extensions, next).await
     }
 }
 
@@ -97,24 +97,23 @@ type Handled = reqwest_middleware::Result<Response>;
 
 async fn run(
     layer: &ResilienceLayer,
-    traced: bool,
+    client: Option<&Client>,
     request: Request,
     extensions: &mut Extensions,
     next: Next<'_>,
 ) -> Handled {
     let request = RequestWithExtensions(request, extensions.clone());
     let latest = Lock::new(extensions);
-    let rest = Rest { next, traced, latest: &latest };
-    let stack =
-        layer.around_with(layer.retry.get_protocol().clone(), layer.breaker.get_protocol().clone(), rest);
-    stack.oneshot(request).await.map_err(reqwest_middleware::Error::middleware)
+    let rest = Rest { next, client, latest: &latest };
+    layer.stateless_layer(rest).oneshot(request).await.map_err(reqwest_middleware::Error::middleware)
 }
 
 /// The rest of the middleware chain, as a service.
 #[derive(Clone)]
 struct Rest<'a, 'e> {
     next: Next<'a>,
-    traced: bool,
+    /// The client at its end, if that is ours.
+    client: Option<&'a Client>,
     /// The caller's extensions, which get what the chain adds during the latest attempt.
     latest: &'a Lock<&'e mut Extensions>,
 }
@@ -128,29 +127,27 @@ impl<'a> tower::Service<RequestWithExtensions> for Rest<'a, '_> {
         std::task::Poll::Ready(Ok(()))
     }
 
-    fn call(
-        &mut self,
-        RequestWithExtensions(request, mut extensions): RequestWithExtensions,
-    ) -> Self::Future {
-        let Self { next, traced, latest } = self.clone();
-        let send = async move |request: Request| {
-            let destination = Destination::of(request.url());
-            let result = next.run(request, &mut extensions).await;
-            **latest.lock() = extensions;
-            let result = match result {
-                Ok(response) => Ok(response),
-                Err(reqwest_middleware::Error::Reqwest(error)) => Err(error),
-                Err(reqwest_middleware::Error::Middleware(error)) => {
+    fn call(&mut self, RequestWithExtensions(request, extensions): RequestWithExtensions) -> Self::Future {
+        let Self { next, client, latest } = self.clone();
+        let send = move |request: Request| {
+            let (next, mut extensions) = (next.clone(), extensions.clone());
+            async move {
+                let result = next.run(request, &mut extensions).await;
+                **latest.lock() = extensions;
+                result.map_err(|error| match error {
+                    reqwest_middleware::Error::Reqwest(error) => BoxError::from(error),
                     // Ours stays flat, but it may be about another call that the middleware made.
-                    let ours = error.downcast::<Error>().map(|ours| ours.revised(Verdict::doubt));
-                    return Err(ours.map_or_else(BoxError::from, BoxError::from));
-                }
-            };
-            destination.check(result.as_ref());
-            result.map_err(BoxError::from)
+                    reqwest_middleware::Error::Middleware(error) => error
+                        .downcast::<Error>()
+                        .map_or_else(BoxError::from, |ours| ours.revised(Verdict::doubt).into()),
+                })
+            }
         };
-        Box::pin(
-            async move { if traced { Ok(Client::trace(request, send).await?) } else { send(request).await } },
-        )
+        Box::pin(async move {
+            match client {
+                Some(client) => Ok(send_through(client, request, send).await?),
+                None => send(request).await,
+            }
+        })
     }
 }

@@ -14,10 +14,9 @@ fn matches(mut pattern: &[u8], text: &[u8]) -> bool {
         places = match first {
             b'*' => places.first().map_or_else(BTreeSet::new, |first| (*first..=text.len()).collect()),
             b'{' => {
-                let Some(close) = rest.iter().position(|byte| *byte == b'}') else { return false };
-                pattern = &rest[close + 1..];
+                pattern = &rest[1..];
                 let length = |at: usize| text[at..].iter().take_while(|byte| **byte != b'/').count();
-                places.into_iter().filter(|at| length(*at) > 0).map(|at| at + length(at)).collect()
+                places.into_iter().flat_map(|at| at + 1..=at + length(at)).collect()
             }
             _ => places.into_iter().filter(|at| text.get(*at) == Some(first)).map(|at| at + 1).collect(),
         };
@@ -28,10 +27,17 @@ fn matches(mut pattern: &[u8], text: &[u8]) -> bool {
 libfuzzer_sys::fuzz_target!(|data: &str| {
     let (pattern, text) = data.split_once('\n').unwrap_or((data, ""));
     let route = Route { origin: Origin::parse(text), method: "GET", path: &format!("/{text}") };
-    let _must_not_panic = Selector::from(pattern).origin(pattern).matches(&route);
-    if !pattern.contains(char::is_whitespace) {
+    let selector = Selector::from(pattern);
+    let _must_not_panic = selector.clone().origin(pattern).widened();
+    if selector.clone().narrowed().is_some_and(|narrow| narrow.matches(&route)) {
+        assert!(
+            selector.widened().iter().any(|wide| wide.matches(&route)),
+            "allowing is wider than forbidding"
+        );
+    }
+    // The search knows only `*` and `{}`.
+    if !pattern.replace("{}", "").contains(|c: char| c.is_whitespace() || "{:<?#".contains(c)) {
         let selector = Selector::from(&*format!("get /{pattern}"));
-        let pattern = pattern.split(['?', '#']).next().unwrap();
         assert_eq!(selector.matches(&route), matches(pattern.as_bytes(), text.as_bytes()));
     }
 

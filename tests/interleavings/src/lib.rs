@@ -5,7 +5,6 @@
 
 #![cfg(test)]
 
-use std::mem::ManuallyDrop;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Waker};
@@ -35,8 +34,6 @@ fn check(test: fn()) {
     // shuttle's threads all run on this one, so they all see this runtime's paused clock.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    // Shutting it down would wake the timers that the library keeps for reuse, whose tasks are gone.
-    let runtime = ManuallyDrop::new(runtime);
     let _clock = runtime.enter();
     for scheduler in schedulers {
         let mut config = Config::new();

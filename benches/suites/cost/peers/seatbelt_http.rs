@@ -12,12 +12,12 @@ use seatbelt_http::retry::{HttpRetryLayer, HttpRetryLayerExt};
 use seatbelt_http::timeout::{HttpTimeoutLayer, HttpTimeoutLayerExt};
 use seatbelt_http::{HttpClone, HttpResilienceContext};
 use steadfast_benches::exchange::{Exchange, RESPONSE_BODY, http_request, unavailable};
+use steadfast_benches::seatbelt_layers::{backoff, context};
 use steadfast_benches::settings::Settings;
 use tick::runtime::InactiveClock;
 use tower::{Layer, ServiceBuilder};
 
 use super::SEATBELT_HTTP;
-use super::seatbelt::{backoff, context};
 use crate::contender::{Contender, Work};
 
 thread_local! {

@@ -31,9 +31,12 @@ type Stack = BoxCloneSyncService<Request, (), Fault>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     NotSent,
-    Broken { repeatable: bool },
+    Broken {
+        repeatable: bool,
+    },
     TimedOut,
-    Throttled(Duration),
+    /// A 429, with its `Retry-After`.
+    Throttled(Option<Duration>),
     Open,
 }
 
@@ -58,7 +61,7 @@ pub enum Tuning {
 
 impl Tuning {
     fn retries(self, fault: Fault) -> bool {
-        // Only GETs ever time out or are throttled here.
+        // Only GETs are throttled here, and any other request's attempt that times out is `Broken`.
         self == Self::Defaults || !matches!(fault, Fault::Broken { repeatable: false } | Fault::Open)
     }
 
@@ -89,9 +92,26 @@ fn backend(server: &Mock) -> Stack {
                 error.downcast_ref().is_some_and(|it: &steadfast::Error| !it.is_ambiguous())
             };
             let response = call.await.map_err(|error| if unsent(error) { Fault::NotSent } else { broken })?;
-            match response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok()) {
-                Some(seconds) => Err(Fault::Throttled(Duration::from_secs(seconds))),
-                None => response.status().is_success().then_some(()).ok_or(broken),
+            let hint =
+                response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+            match response.status().as_u16() {
+                200..300 => Ok(()),
+                429 => Err(Fault::Throttled(hint.map(Duration::from_secs))),
+                _ => Err(broken),
+            }
+        }
+    }))
+}
+
+/// A peer's timeout error does not say what it cut short, and a tuned peer must not resend a POST.
+fn marking_unrepeatable(limited: Stack) -> Stack {
+    Stack::new(service_fn(move |request: Request| {
+        let repeatable = request.method().is_idempotent();
+        let call = send(&limited, request);
+        async move {
+            match call.await {
+                Err(Fault::TimedOut) if !repeatable => Err(Fault::Broken { repeatable }),
+                result => result,
             }
         }
     }))
@@ -119,7 +139,8 @@ fn send(stack: &Stack, request: Request) -> impl Future<Output = Result<(), Faul
 }
 
 pub fn client<P: Peer>(tuning: Tuning, setup: &Setup) -> Option<Client> {
-    let limited = |inner| P::timeout(setup.attempt_limit.unwrap_or(OURS.attempt_limit), inner);
+    let limit = setup.attempt_limit.unwrap_or(OURS.attempt_limit);
+    let limited = |inner| marking_unrepeatable(P::timeout(limit, inner));
     let guarded =
         |server| P::breaker(tuning, limited(backend(server))).unwrap_or_else(|| limited(backend(server)));
     let retried = |inner| P::retry(tuning, setup.seed, inner);
@@ -133,6 +154,8 @@ pub fn client<P: Peer>(tuning: Tuning, setup: &Setup) -> Option<Client> {
         Shape::Failover => {
             P::timeout(OURS.call_limit, retried(round_robin(setup.servers.iter().map(guarded).collect())))
         }
+        // No peer can tell a router which endpoints a call has tried, so its retries would never move.
+        Shape::Standby => return None,
         Shape::Hedged => P::hedge(tuning, backend(server))?,
     };
     Some(Arc::new(move |request| {

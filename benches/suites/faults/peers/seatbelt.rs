@@ -38,7 +38,7 @@ impl Peer for Seatbelt {
         fastrand::seed(seed);
         let mut layer =
             Retry::layer("retry", &context()).clone_input().recovery_with(move |result, _| match *result {
-                Err(Fault::Throttled(wait)) if tuning != Tuning::Defaults => {
+                Err(Fault::Throttled(Some(wait))) if tuning != Tuning::Defaults => {
                     RecoveryInfo::retry().delay(wait)
                 }
                 _ => recovery(result.is_err_and(|fault| tuning.retries(fault))),

@@ -40,7 +40,7 @@ impl Policy<Request, (), Fault> for Budgeted {
         };
         self.retries_left = self.retries_left.checked_sub(1).filter(|_| self.tuning.retries(fault))?;
         match fault {
-            Fault::Throttled(wait) if self.tuning != Tuning::Defaults => Some(sleep(wait)),
+            Fault::Throttled(Some(wait)) if self.tuning != Tuning::Defaults => Some(sleep(wait)),
             _ => self.budget.withdraw().then(|| self.backoff.next_backoff()),
         }
     }

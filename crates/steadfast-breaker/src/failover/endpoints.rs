@@ -2,65 +2,61 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use arc_swap::ArcSwap;
-use steadfast_core::kit::Key;
-use steadfast_core::protocol::Locate;
-use steadfast_core::{InvalidSetting, Tag};
+use steadfast_core::kit::{Instant, Lock};
+use steadfast_core::{InvalidSetting, OwnedOrigin};
 
 /// One place that can serve a request: a service of its own, and the name of its breaker.
 #[derive(Clone, Debug)]
 pub struct Endpoint<S> {
-    pub(super) name: Tag,
-    /// The key of its circuit.
-    pub(super) key: Key,
+    name: OwnedOrigin,
     pub(super) service: S,
-    /// Never zero once it is in a set, and the same for as long as its name stays there.
-    pub(super) id: u32,
-    /// Its bit among those that a call has tried. It follows the name, since places change mid-call.
-    pub(super) bit: u32,
 }
 
 impl<S> Endpoint<S> {
     /// An endpoint served by `service`. A URL as `name` stands for its origin.
     pub fn new(name: impl AsRef<str>, service: S) -> Self {
-        let name = Tag::new(name);
-        Self { key: name.origin().key(), name, service, id: 0, bit: 0 }
+        Self { name: OwnedOrigin::parse(name.as_ref()), service }
     }
 }
 
+/// An endpoint without its service. It lasts as long as its name stays in the set.
+#[derive(Clone, Debug)]
+pub(super) struct Place {
+    pub(super) name: Arc<OwnedOrigin>,
+    /// Until when it comes last, since it had no room for a call.
+    avoided_until: Arc<Lock<Option<Instant>>>,
+}
+
+impl Place {
+    pub(super) fn avoided_until(&self) -> Option<Instant> {
+        *self.avoided_until.lock()
+    }
+
+    pub(super) fn is_avoided(&self, now: Instant) -> bool {
+        self.avoided_until() > Some(now)
+    }
+
+    pub(super) fn avoid_until(&self, until: Instant) {
+        let mut avoided_until = self.avoided_until.lock();
+        *avoided_until = (*avoided_until).max(Some(until));
+    }
+}
+
+/// The endpoints in priority order, with their services in the same order.
 pub(super) struct Set<S> {
-    pub(super) list: Vec<Endpoint<S>>,
-    /// Who holds each bit, latest first. A name that has left keeps its own until no other is free.
-    bits: Vec<(Tag, u32)>,
+    pub(super) places: Arc<[Place]>,
+    pub(super) services: Vec<S>,
 }
 
 impl<S> Default for Set<S> {
     fn default() -> Self {
-        Self { list: Vec::new(), bits: Vec::new() }
-    }
-}
-
-impl<S> Set<S> {
-    fn followed_by(&self, mut list: Vec<Endpoint<S>>) -> Self {
-        let mut bits = self.bits.clone();
-        bits.sort_by_key(|(name, _)| list.iter().all(|endpoint| endpoint.name != *name));
-        for endpoint in &mut list {
-            let held = bits.iter().find(|(name, _)| *name == endpoint.name).map(|(_, bit)| *bit);
-            endpoint.bit = held.unwrap_or_else(|| {
-                let unused = 1_u32.checked_shl(bits.len() as u32);
-                let bit = unused.or_else(|| bits.pop().map(|(_, bit)| bit)).unwrap_or_default();
-                bits.insert(0, (endpoint.name.clone(), bit));
-                bit
-            });
-        }
-        Self { list, bits }
+        Self { places: Arc::default(), services: Vec::new() }
     }
 }
 
 /// A handle to the endpoints of a [`Failover`](crate::Failover).
-pub struct Endpoints<S>(pub(super) Arc<ArcSwap<Set<S>>>);
+pub struct Endpoints<S>(pub(super) Arc<Lock<Arc<Set<S>>>>);
 
 impl<S> Endpoints<S> {
     /// The most endpoints in one set.
@@ -69,32 +65,38 @@ impl<S> Endpoints<S> {
     /// Replaces the endpoints, in priority order. Calls in flight carry on, and an endpoint that
     /// keeps its name keeps its breaker. A set that is refused changes nothing.
     pub fn replace(&self, endpoints: impl IntoIterator<Item = Endpoint<S>>) -> Result<(), InvalidSetting> {
-        static IDS: AtomicU32 = AtomicU32::new(1);
-        let mut new: Vec<_> = endpoints.into_iter().take(Self::MAX + 1).collect();
+        let endpoints: Vec<_> = endpoints.into_iter().take(Self::MAX + 1).collect();
         InvalidSetting::unless(
-            (1..=Self::MAX).contains(&new.len()),
+            (1..=Self::MAX).contains(&endpoints.len()),
             "endpoints",
             "must number from 1 to 32",
         )?;
-        let old = self.0.load();
-        for index in 0..new.len() {
-            let name = &new[index].name;
-            if name.name().is_empty() || new[..index].iter().any(|earlier| earlier.name == *name) {
+        let (old, mut places, mut services) = (self.current(), Vec::<Place>::new(), Vec::new());
+        for (index, Endpoint { name, service }) in endpoints.into_iter().enumerate() {
+            let is_unnamed = name == OwnedOrigin::parse("");
+            if is_unnamed || places.iter().any(|earlier| *earlier.name == name) {
                 return Err(InvalidSetting::new(
                     format!("endpoints[{index}]"),
                     "needs a name or origin of its own",
                 ));
             }
-            let known = old.list.iter().find(|known| known.name == *name);
-            new[index].id = known.map_or_else(|| IDS.fetch_add(1, Ordering::Relaxed), |known| known.id);
+            let known = old.places.iter().find(|known| *known.name == name).cloned();
+            places
+                .push(known.unwrap_or_else(|| Place { name: Arc::new(name), avoided_until: Arc::default() }));
+            services.push(service);
         }
-        self.0.store(Arc::new(old.followed_by(new)));
+        // The old set outlives the lock, since dropping a service can run any code.
+        let _old = std::mem::replace(&mut *self.0.lock(), Arc::new(Set { places: places.into(), services }));
         Ok(())
+    }
+
+    pub(super) fn current(&self) -> Arc<Set<S>> {
+        self.0.lock().clone()
     }
 
     /// The endpoints' names, in priority order.
     pub fn names(&self) -> Vec<String> {
-        self.0.load().list.iter().map(|endpoint| endpoint.name.name().to_owned()).collect()
+        self.current().places.iter().map(|place| place.name.name().to_owned()).collect()
     }
 }
 

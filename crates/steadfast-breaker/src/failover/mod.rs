@@ -4,23 +4,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
 
-use steadfast_core::kit::{Alternative, Itinerary, Lease, Moment, ambient};
-use steadfast_core::protocol::{Advice, Classify, Locate, Route};
-use steadfast_core::{BoxError, Error, ErrorKind, EventKind, InvalidSetting, Tag};
+use steadfast_core::kit::{CallContext, Instant, Routing};
+use steadfast_core::protocol::{Advice, Classify, Facts};
+use steadfast_core::{BoxError, Error, InvalidSetting};
 use steadfast_http::Http;
 use tower::Service;
 
-use crate::future::{BreakerFuture, Unsent, is_hurried, send};
+use crate::future::{BreakerFuture, Call};
 use crate::handle::BreakerHandle;
 use crate::layer::CircuitBreakerLayer;
 use crate::permit::Permit;
-use crate::shared::BreakerSettings;
 
 mod base_url;
 mod endpoints;
+mod trip;
 
 pub use base_url::BaseUrl;
 pub use endpoints::{Endpoint, Endpoints};
+pub(crate) use trip::Trip;
 
 /// Sends each request to the first endpoint whose breaker lets it through.
 ///
@@ -28,6 +29,10 @@ pub use endpoints::{Endpoint, Endpoints};
 /// endpoint that the call has not tried, and wraps round with backoff when there is none. Traffic
 /// returns to the first endpoint when its probe succeeds. With every breaker open, a call fails at
 /// once, unsent, with the earliest time to try again.
+///
+/// A rate limit belongs to the endpoint that sent it: calls move on at once, and pass it over for as long
+/// as it asked. So do they an endpoint that the retry layer's control handle has paused or aborted. One
+/// that hangs is probed by one call at a time, ever more rarely, while another is healthy.
 ///
 /// A request that may have run goes nowhere else unless it is repeatable. An idempotency key does not
 /// make it so, since only the endpoint that saw the key knows it: see [`shared_keys`](Self::shared_keys).
@@ -52,6 +57,7 @@ pub struct Failover<S, P = Http> {
     /// Counts calls, for round-robin.
     turn: Option<Arc<AtomicUsize>>,
     shared_keys: bool,
+    shared_quota: bool,
 }
 
 impl<S> Failover<S> {
@@ -59,7 +65,13 @@ impl<S> Failover<S> {
     pub fn new(endpoints: impl IntoIterator<Item = Endpoint<S>>) -> Result<Self, InvalidSetting> {
         let set = Endpoints(Arc::default());
         set.replace(endpoints)?;
-        Ok(Self { endpoints: set, breakers: CircuitBreakerLayer::default(), turn: None, shared_keys: false })
+        Ok(Self {
+            endpoints: set,
+            breakers: CircuitBreakerLayer::default(),
+            turn: None,
+            shared_keys: false,
+            shared_quota: false,
+        })
     }
 }
 
@@ -88,10 +100,18 @@ impl<S, P> Failover<S, P> {
         Self { shared_keys: true, ..self }
     }
 
+    /// Declares that all endpoints draw on one quota, so that a rate limit at one is waited out, and not
+    /// taken to the next.
+    #[must_use]
+    pub fn shared_quota(self) -> Self {
+        Self { shared_quota: true, ..self }
+    }
+
     /// Gives the endpoints' breakers this layer's rules, listeners, state and protocol. Calls never
     /// wait for a probe here.
     pub fn breaker<Q>(self, breakers: CircuitBreakerLayer<Q>) -> Failover<S, Q> {
-        Failover { endpoints: self.endpoints, breakers, turn: self.turn, shared_keys: self.shared_keys }
+        let Self { endpoints, turn, shared_keys, shared_quota, .. } = self;
+        Failover { endpoints, breakers, turn, shared_keys, shared_quota }
     }
 
     /// A handle for replacing the endpoints while it runs.
@@ -104,81 +124,20 @@ impl<S, P> Failover<S, P> {
         self.breakers.handle()
     }
 
-    /// Picks an endpoint for the next attempt of `trip`, and gives its place and its permit.
-    fn pick(
-        &self,
-        endpoints: &[Endpoint<S>],
-        trip: &mut Itinerary,
-        settings: impl Fn(&Endpoint<S>) -> Option<Lease<BreakerSettings>>,
-    ) -> Result<(usize, Permit<Tag>), Error> {
-        let permit = |at: usize| {
-            Permit::new(self.breakers.shared.clone(), settings(&endpoints[at]), endpoints[at].name.clone(), 0)
-        };
-        let Itinerary { bound_to, tried, moving, .. } = *trip;
-        // Only a call's first attempt uses up turns, or retries would skew where calls begin.
-        let take_turns = |count| {
-            let count = if tried == 0 { count } else { 0 };
-            self.turn.as_ref().map_or(0, |turn| turn.fetch_add(count, Ordering::Relaxed) % endpoints.len())
-        };
-        let start = take_turns(1);
-        let order = (start..endpoints.len())
-            .chain(0..start)
-            .filter(|&at| bound_to == 0 || endpoints[at].id == bound_to);
-        let is_tried = |at: &usize| tried & endpoints[*at].bit != 0;
-        let again = order.clone().filter(is_tried).filter(|_| !moving);
-        let mut earliest = None::<(Moment, Permit<Tag>)>;
-        for at in order.clone().filter(|at| !is_tried(at)).chain(again) {
-            let mut candidate = permit(at);
-            if let Err(blocked) = candidate.acquire() {
-                earliest = earliest
-                    .filter(|(until, _)| *until <= blocked.until)
-                    .or(Some((blocked.until, candidate)));
-                continue;
-            }
-            if at != start {
-                // Otherwise the endpoint after an open one would get its share as well.
-                take_turns((at + endpoints.len() - start) % endpoints.len());
-            }
-            if tried & !endpoints[at].bit != 0 || tried == 0 && at != start {
-                self.breakers.shared.events.emit(Some(candidate.origin()), EventKind::Failover);
-            }
-            trip.wrapped |= is_tried(&at);
-            trip.tried = if is_tried(&at) { 0 } else { tried } | endpoints[at].bit;
-            trip.endpoint = endpoints[at].id;
-            let others = order.filter(|other| trip.tried & endpoints[*other].bit == 0);
-            trip.alternative = self.best_of(others.map(|other| &endpoints[other]));
-            return Ok((at, candidate));
-        }
-        trip.alternative = Alternative::None;
-        let error = earliest
-            .map_or_else(|| Error::rejected(ErrorKind::CircuitOpen, None), |(until, by)| by.reject(until));
-        // The endpoint that it was to move to has just gone; one already tried may do after a backoff.
-        Err(if trip.moving { error.revised(|verdict| verdict.advice = Advice::Retry) } else { error })
+    /// Moves the round-robin on by `count` places, and gives where it stood.
+    fn take_turns(&self, count: usize) -> usize {
+        self.turn.as_ref().map_or(0, |turn| turn.fetch_add(count, Ordering::Relaxed))
     }
+}
 
-    /// Looks no further than the first sound endpoint.
-    fn best_of<'a>(&'a self, endpoints: impl Iterator<Item = &'a Endpoint<S>>) -> Alternative {
-        let mut best = Alternative::None;
-        for endpoint in endpoints {
-            best = best.max(self.standing(endpoint));
-            if best == Alternative::Sound {
-                break;
-            }
-        }
-        best
-    }
-
-    fn standing(&self, endpoint: &Endpoint<S>) -> Alternative {
-        let circuits = &self.breakers.shared.state.circuits;
-        let standing = || {
-            circuits.peek(endpoint.key, |hot| match hot.shaky.load(Ordering::Relaxed) {
-                _ if hot.blocked_until.load() != Moment::PAST => Alternative::None,
-                true => Alternative::Shaky,
-                false => Alternative::Sound,
-            })
-        };
-        (!circuits.is_empty()).then(standing).flatten().unwrap_or(Alternative::Sound)
-    }
+/// What a failover service below this one is told. Where the call has been means nothing there, so if its
+/// key is tied to an endpoint, none of that service's is safe.
+fn routing_below(routing: &Routing) -> Option<Arc<Routing>> {
+    routing.tried.read(|choices| choices.is_key_tied()).then(|| {
+        let below = Routing::default();
+        below.tried.tie_key();
+        Arc::new(below)
+    })
 }
 
 impl<S, P, Req> Service<Req> for Failover<S, P>
@@ -188,48 +147,63 @@ where
 {
     type Response = P::Output;
     type Error = Error;
-    type Future = BreakerFuture<S, P, Req, Tag>;
+    type Future = BreakerFuture<S, P, Req>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Req) -> Self::Future {
+    fn call(&mut self, mut request: Req) -> Self::Future {
         let CircuitBreakerLayer { shared, protocol } = &self.breakers;
-        let (facts, endpoints) = (protocol.facts(&request), self.endpoints.0.load());
-        let failed = |error| BreakerFuture::unsent(Unsent::Failed(error), None, protocol.clone(), facts);
-        let seen = Itinerary::current();
-        let mut trip = Itinerary { shared_keys: self.shared_keys, ..seen.unwrap_or_default() };
-        if self.shared_keys {
-            trip.bound_to = 0;
-        } else if trip.bound_to == 0 && protocol.is_key_bound(&request, seen.is_some()) {
-            // Something hides the retry layer from us, so we can't know which endpoint saw the key.
-            trip.bound_to = Itinerary::UNKNOWN;
-        }
-        let picked = match ambient::expired() {
-            Some(deadline) => Err(Error::too_late(deadline)),
-            None => self.pick(&endpoints.list, &mut trip, |endpoint| {
-                let (method, path) = protocol.method_and_path(&request);
-                shared.live.as_ref()?.pick(&Route { origin: endpoint.name.origin(), method, path })
-            }),
-        };
-        let future = picked.map_or_else(failed, |(at, mut permit)| {
-            permit.hurried = is_hurried(protocol, &request, facts);
-            let mut service = endpoints.list[at].service.clone();
-            let unsent = match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(Ok(())) => {
-                    let future = Itinerary::hidden(|| send(&mut service, request, &mut permit));
-                    return BreakerFuture::sent(future, permit, protocol.clone(), facts);
-                }
-                Poll::Ready(Err(error)) => {
-                    Unsent::Failed(Error::unready(error.into()).revised(|v| v.advice = Advice::Retry))
-                }
-                Poll::Pending => Unsent::waiting(service, request, Moment::NEVER),
-            };
-            BreakerFuture::unsent(unsent, Some(permit), protocol.clone(), facts)
+        let (facts, set, now) = (protocol.facts(&request), self.endpoints.current(), Instant::now());
+        let mut context = CallContext::from_marker(protocol.extract_marker(&mut request), facts);
+        let mut permit =
+            Permit::new(shared.clone(), None, 0, (protocol, facts, &request), &context.link, now);
+        permit.allow_for(context.inherited);
+
+        // Only a call's first attempt uses up turns, or retries would skew where calls begin.
+        let (count, is_first, routing) =
+            (set.places.len(), !context.link.is_resend(), context.link.routing.take());
+        let is_unlinked = routing.is_none() && !facts.carries_marker() && facts.fingerprint().is_none();
+        // A resend with no history begins where its first attempt most likely did: one turn ago.
+        let turns_ago = usize::from(!is_first && is_unlinked && self.turn.is_some());
+        let mut trip = Box::new(Trip {
+            places: set.places.clone(),
+            routing: routing.map_or_else(
+                || Routing { is_repeatable: !facts.may_take_effect(), ..Routing::default() },
+                Arc::unwrap_or_clone,
+            ),
+            start: self.take_turns(is_first.into()).wrapping_sub(turns_ago) % count,
+            shared_keys: self.shared_keys,
+            shared_quota: self.shared_quota,
+            is_unlinked,
+            picked: None,
         });
-        trip.publish();
-        Itinerary::note_routed();
-        future
+        if let Some(attempt) = context.link.attempt.filter(|_| is_unlinked) {
+            trip.suppose_earlier_attempts(attempt - 1, &mut permit, now);
+        }
+        let picked = match context.expired(now) {
+            Some(deadline) => Err(Error::too_late(deadline)),
+            None => trip.pick(&mut permit, now),
+        };
+        if let (Ok(index), true) = (&picked, is_first) {
+            // Otherwise the endpoint after an open one would get its share as well.
+            self.take_turns((index + count - trip.start) % count);
+        }
+        context.link.routing = routing_below(&trip.routing);
+        let call =
+            Call { permit: Some(permit), protocol: protocol.clone(), facts, context, trip: Some(trip) };
+        let mut service = match picked {
+            Ok(index) => set.services[index].clone(),
+            Err(error) => return BreakerFuture::fail(error, call),
+        };
+        match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => BreakerFuture::send(&mut service, request, call),
+            Poll::Ready(Err(error)) => BreakerFuture::fail(
+                Error::unready(error.into()).revised(|verdict| verdict.advice = Advice::Retry),
+                call,
+            ),
+            Poll::Pending => BreakerFuture::wait(service, request, None, call),
+        }
     }
 }

@@ -1,27 +1,23 @@
 //! The deadline that a call, or the handler making it, runs under.
 //!
 //! While a timeout polls what it wraps, its deadline is visible to every steadfast layer inside,
-//! including the client calls that a server handler makes. It does not follow `tokio::spawn` by
-//! itself; [`carry`] takes it along.
+//! including the client calls that a server handler makes. A call reads it once, when it starts, and
+//! keeps it whoever polls it later. It does not follow `tokio::spawn` by itself; [`carry`] takes it along.
 
-use std::future::Future;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use pin_project_lite::pin_project;
+use tokio::time::Instant;
 
-use crate::limit::Deadline;
-use crate::moment::Moment;
+pub(crate) mod ambient;
 
-#[doc(hidden)]
-pub mod ambient;
+use ambient::{Ambient, During};
 
 /// The time left until the current deadline, or `None` if there is none.
 pub fn remaining() -> Option<Duration> {
-    let now = Moment::now();
-    let at = ambient::current().started(now).at;
-    (at != Moment::NEVER).then(|| (at - now).duration())
+    Ambient::current().deadline.map(|deadline| deadline.at - Instant::now())
 }
 
 /// Takes the current deadline along with `future`, wherever it is polled.
@@ -37,14 +33,13 @@ pub fn remaining() -> Option<Duration> {
 /// # }
 /// ```
 pub fn carry<F: Future>(future: F) -> Scoped<F> {
-    let deadline = ambient::current().started(Moment::now());
-    Scoped { future, deadline, announced: ambient::announced() }
+    Scoped { future, ambient: Ambient { during: During::Nothing, ..Ambient::current() } }
 }
 
 /// Hides the current deadline from the calls inside `future`, such as a gRPC stream that a handler
 /// opens and that should outlive it.
 pub fn detach<F: Future>(future: F) -> Scoped<F> {
-    Scoped { future, deadline: Deadline::NONE, announced: Moment::NEVER }
+    Scoped { future, ambient: Ambient::NONE }
 }
 
 pin_project! {
@@ -54,8 +49,7 @@ pin_project! {
     pub struct Scoped<F> {
         #[pin]
         future: F,
-        deadline: Deadline,
-        announced: Moment,
+        ambient: Ambient,
     }
 }
 
@@ -64,6 +58,6 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        ambient::replacing(*this.deadline, *this.announced, || this.future.poll(cx))
+        this.ambient.scope(|| this.future.poll(cx))
     }
 }

@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Aborted,
     /// The client is stopped.
     Stopped,
+    /// A layer turned the request away for lack of room, before it was sent.
+    Overloaded,
     /// Any other error from the inner service, an operation or a classifier.
     Other,
 }
@@ -38,9 +40,9 @@ impl ErrorKind {
         self.words().0
     }
 
-    /// Whether steadfast itself refused to make the attempt.
+    /// Whether a layer on our own side refused to make the attempt.
     pub const fn is_rejection(self) -> bool {
-        matches!(self, Self::CircuitOpen | Self::Paused | Self::Aborted | Self::Stopped)
+        matches!(self, Self::CircuitOpen | Self::Paused | Self::Aborted | Self::Stopped | Self::Overloaded)
     }
 
     pub(super) const fn words(self) -> (&'static str, &'static str) {
@@ -58,6 +60,7 @@ impl ErrorKind {
             Self::Paused => ("paused", "requests are paused for longer than this call can wait"),
             Self::Aborted => ("aborted", "requests in this scope are aborted"),
             Self::Stopped => ("stopped", "the client is stopped"),
+            Self::Overloaded => ("overloaded", "there is no room for the request"),
             Self::Other => ("other", "the call failed"),
         }
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use std::{fmt, io, iter};
 
 use crate::limit::{Deadline, Phase, TimedOut};
-use crate::moment::{Moment, Span};
 use crate::report::Report;
+use crate::tried::Routed;
 use crate::verdict::{Advice, Delivery, Health, Verdict};
 
 mod kind;
@@ -35,16 +35,29 @@ struct Inner {
     kind: ErrorKind,
     verdict: Verdict,
     report: Report,
-    timed_out: Option<TimedOut>,
-    /// The end of the deadline that fired, until its owner has told its listeners.
-    unclaimed: Option<Moment>,
+    /// The deadline that fired, and what it interrupted.
+    expired: Option<(Deadline, Phase)>,
+    /// Its owner has told its listeners of the timeout.
+    is_claimed: bool,
     cause: Option<Shared>,
-    /// It is the user's word on a whole operation, and no layer has had it since.
-    declared: bool,
+    about: About,
+    routed: Option<Routed>,
     /// Makes the `source` that a protocol's client understands. It runs on first use, so that it
     /// sees the final report.
     presenter: Option<fn(&Error) -> Shared>,
     presented: OnceLock<Shared>,
+}
+
+/// What an error's verdict speaks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum About {
+    /// The request of the layer that it is handed to.
+    Request,
+    /// A whole operation, on the user's word.
+    Operation,
+    /// A call that it has ended. If a service hands it on, that service may have sent other requests
+    /// first. A client gives the [fingerprint](crate::protocol::Facts::fingerprint) of what it sent.
+    EndedCall(Option<u64>),
 }
 
 impl Error {
@@ -75,43 +88,50 @@ impl Error {
         Self::declare(ErrorKind::Other, Verdict::DECLINED, cause.into())
     }
 
+    /// A layer of your own turned the request away for lack of room: it was not sent, and the server is
+    /// not at fault. No breaker counts it, and a failover service's next endpoint may take it.
+    pub fn overloaded(cause: impl Into<BoxError>) -> Self {
+        let verdict = Verdict { advice: Advice::Later, ..Verdict::HELD_BACK };
+        Self::declare(ErrorKind::Overloaded, verdict, cause.into())
+    }
+
     fn declare(kind: ErrorKind, verdict: Verdict, cause: BoxError) -> Self {
         Self::new(kind, verdict, Some(cause)).for_whole_operation()
     }
 
     /// Adds your word that nothing else in the operation took effect before this error.
     ///
-    /// The error of a steadfast call inside an `execute` closure speaks of that one call. An earlier
-    /// step may have run, so without this the operation is ambiguous.
+    /// The error of a steadfast call inside an `execute` closure, or inside a service below a layer,
+    /// speaks of that one call. An earlier step may have run, so without this the whole is ambiguous.
     #[must_use]
     pub fn for_whole_operation(mut self) -> Self {
-        self.0.declared = true;
+        self.0.about = About::Operation;
         self
     }
 
     pub(crate) fn is_for_whole_operation(&self) -> bool {
-        self.0.declared
+        self.0.about == About::Operation
     }
 
     /// Adds the wait that the other side asked for.
     #[must_use]
     pub fn with_retry_after(mut self, wait: Duration) -> Self {
-        self.0.verdict.hint = Some(Span::new(wait)).filter(|wait| *wait > Span::ZERO);
+        self.0.verdict.hint = Some(wait).filter(|wait| !wait.is_zero());
         self.report_mut().retry_after = Some(wait);
         self
     }
 
     /// An error as a [`Protocol`](crate::protocol::Protocol) reads it.
-    #[doc(hidden)]
     pub fn new(kind: ErrorKind, verdict: Verdict, cause: Option<BoxError>) -> Self {
         Self(Box::new(Inner {
             kind,
             verdict,
             report: Report { attempts: u32::from(!kind.is_rejection()), ..Report::of(&verdict) },
-            timed_out: None,
-            unclaimed: None,
+            expired: None,
+            is_claimed: false,
             cause: cause.map(Arc::from),
-            declared: false,
+            about: About::Request,
+            routed: None,
             presenter: None,
             presented: OnceLock::new(),
         }))
@@ -150,7 +170,8 @@ impl Error {
 
     /// Which of steadfast's limits fired, if one did.
     pub fn timed_out(&self) -> Option<TimedOut> {
-        self.0.timed_out
+        let (deadline, phase) = self.0.expired?;
+        Some(TimedOut { limit: deadline.limit, after: deadline.at - deadline.started, phase })
     }
 
     /// The error that caused this one; the same as [`std::error::Error::source`].
@@ -173,42 +194,39 @@ impl Error {
 impl Error {
     /// Our own error as it is, and any other as `read` has it.
     pub fn adopt(error: BoxError, read: impl FnOnce(BoxError) -> Self) -> Self {
-        let mut error = error.downcast().map_or_else(read, |ours| *ours);
-        error.0.declared = false;
-        error
+        error.downcast().map_or_else(read, |ours| *ours)
     }
 
+    /// `deadline` passed during `phase`. Time before the request was sent is not the server's fault.
     pub fn expired(deadline: Deadline, phase: Phase) -> Self {
-        let mut verdict = if phase == Phase::Sending { Verdict::UNREACHABLE } else { Verdict::BROKEN };
-        if deadline.is_shortened() {
+        let mut verdict = if phase == Phase::Sending { Verdict::HELD_BACK } else { Verdict::BROKEN };
+        if deadline.caller_shortened {
             (verdict.health, verdict.out_of_time) = (Health::Neutral, true);
         }
         let mut error = Self::new(ErrorKind::Timeout, verdict, None);
-        error.0.timed_out =
-            Some(TimedOut { limit: deadline.limit(), after: deadline.span().duration(), phase });
-        error.0.unclaimed = Some(deadline.at);
+        error.0.expired = Some((deadline, phase));
         error
     }
 
     /// For a call that had no time to begin with, so that nothing was tried.
     pub fn too_late(deadline: Deadline) -> Self {
         let mut error = Self::expired(deadline, Phase::Sending);
-        (error.0.verdict.health, error.0.verdict.advice) = (Health::Neutral, Advice::Later);
-        error.0.report.attempts = 0;
+        (error.0.verdict.advice, error.0.report.attempts) = (Advice::Later, 0);
         error
     }
 
-    pub fn rejected(kind: ErrorKind, wait: Option<Span>) -> Self {
+    /// One of our layers refused to make the attempt, for `wait` if it knows how long.
+    pub fn rejected(kind: ErrorKind, wait: Option<Duration>) -> Self {
         let lasting = matches!(kind, ErrorKind::Aborted | ErrorKind::Stopped);
         let advice = if lasting { Advice::Final } else { Advice::Later };
-        let mut error = Self::new(kind, Verdict::new(Delivery::NotProcessed, Health::Neutral, advice), None);
-        error.0.report.retry_after = wait.map(Span::duration);
+        let mut error = Self::new(kind, Verdict { advice, ..Verdict::HELD_BACK }, None);
+        error.0.report.retry_after = wait;
         error
     }
 
+    /// The inner service's `poll_ready` failed. tower forbids using it again.
     pub fn unready(cause: BoxError) -> Self {
-        // tower forbids using a service again once it has failed to become ready.
-        let verdict = Verdict::new(Delivery::NotProcessed, Health::Failure, Advice::Later);
+        let verdict = Verdict { advice: Advice::Later, ..Verdict::UNREACHABLE };
         Self::adopt(cause, |cause| Self::new(ErrorKind::Unready, verdict, Some(cause)))
     }
 
@@ -216,17 +234,49 @@ impl Error {
         self.0.verdict
     }
 
+    /// The error as a layer has it, with what that layer knows of its own request.
     #[must_use]
     pub fn revised(mut self, change: impl FnOnce(&mut Verdict)) -> Self {
+        let was_ambiguous = self.0.verdict.delivery == Delivery::Ambiguous;
         change(&mut self.0.verdict);
-        self.0.declared = false;
-        self.report_mut().ambiguous |= self.0.verdict.delivery == Delivery::Ambiguous;
+        self.0.about = About::Request;
+        let is_ambiguous = self.0.verdict.delivery == Delivery::Ambiguous;
+        // Doubt that came from an earlier attempt outlasts any proof about this one.
+        let report = self.report_mut();
+        report.ambiguous = is_ambiguous || report.ambiguous && (!was_ambiguous || report.attempts > 1);
         self
+    }
+
+    /// The error as it leaves the outermost layer, or a client that sent what `fingerprint` stands for.
+    #[must_use]
+    pub fn ending_call(mut self, fingerprint: Option<u64>) -> Self {
+        self.0.about = About::EndedCall(fingerprint);
+        self
+    }
+
+    /// Whether it speaks for the request of the layer that has it, which has this `fingerprint`.
+    pub(crate) fn is_about(&self, fingerprint: Option<u64>) -> bool {
+        !matches!(self.0.about, About::EndedCall(sent) if sent.is_none() || sent != fingerprint)
+    }
+
+    /// The error of some other call, standing in for ours. It proves nothing about our request.
+    #[must_use]
+    pub fn of_another_call(mut self) -> Self {
+        self.0.routed = None;
+        self.revised(Verdict::doubt)
     }
 
     pub fn report_mut(&mut self) -> &mut Report {
         self.0.presented.take();
         &mut self.0.report
+    }
+
+    pub fn routed(&self) -> Option<&Routed> {
+        self.0.routed.as_ref()
+    }
+
+    pub fn set_routed(&mut self, routed: Routed) {
+        self.0.routed = Some(routed);
     }
 
     /// Gives an error with no cause of its own that of an `earlier` attempt.
@@ -244,15 +294,23 @@ impl Error {
         self
     }
 
-    /// What fired, if it was `own` and nobody has claimed it yet.
-    pub fn claim_timeout(&mut self, own: &Deadline) -> Option<TimedOut> {
-        self.0.unclaimed.take_if(|at| *at == own.at).and(self.0.timed_out)
+    /// The deadline that fired.
+    pub fn deadline(&self) -> Option<Deadline> {
+        self.0.expired.map(|(deadline, _)| deadline)
+    }
+
+    /// What fired, if it was `own` and nobody has claimed it yet. The layer that makes the error may
+    /// be below the one that set the limit, and only the latter tells its listeners.
+    pub fn claim_timeout(&mut self, own: Option<Deadline>) -> Option<TimedOut> {
+        let setting = |deadline: Deadline| (deadline.started, deadline.length, deadline.limit);
+        let timed_out = self.timed_out().filter(|_| self.deadline().map(setting) == own.map(setting))?;
+        (!std::mem::replace(&mut self.0.is_claimed, true)).then_some(timed_out)
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0.timed_out, self.find_cause::<io::Error>().map(io::Error::kind)) {
+        match (self.timed_out(), self.find_cause::<io::Error>().map(io::Error::kind)) {
             (Some(timed_out), _) => timed_out.fmt(f)?,
             (None, None | Some(io::ErrorKind::Other)) => f.write_str(self.kind().words().1)?,
             (None, Some(_)) if self.kind().is_rejection() => f.write_str(self.kind().words().1)?,

@@ -1,13 +1,11 @@
 //! Sending a request more than once.
 
-use std::any::Any;
-use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use super::{Locate, Protocol, Verdict};
-use crate::error::Error;
-use crate::moment::{AtomicMoment, Moment, Span};
-use crate::origin::{Key, Tag};
+use super::request::{Locate, Protocol};
+use crate::tag::{Tag, Tenant};
+use crate::upload::Upload;
 use crate::verdict::Code;
 
 /// Whether a request that may have run can be sent again.
@@ -32,10 +30,8 @@ pub struct SaveOptions {
     /// How much of a streamed body to record.
     pub replay_limit: usize,
     /// Add an idempotency key to a request that needs one and has none.
-    #[doc(hidden)]
     pub generate_key: bool,
     /// Count a key on a request that came in through a server.
-    #[doc(hidden)]
     pub trust_forwarded_key: bool,
     /// What the settings for this route say about repeating.
     pub repeatable: Option<bool>,
@@ -58,29 +54,25 @@ impl Default for SaveOptions {
 pub struct Resending {
     /// Earlier attempts that the server should be told of.
     pub previous_attempts: u32,
-    /// It is only safe at the endpoint that saw its key.
-    pub key_bound: bool,
 }
 
 /// When the attempts of a [`Plan`] go out.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Schedule {
     /// One after another, with exponential backoff.
     Retry {
         /// The first delay.
-        initial: Span,
+        initial: Duration,
         /// The longest delay before jitter.
-        max: Span,
+        max: Duration,
         /// The growth from one delay to the next.
         multiplier: f64,
     },
     /// Side by side, this far apart.
-    Hedge(Span),
+    Hedge(Duration),
 }
 
 /// gRPC's retry throttling, in thousandths of a token.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throttle {
     /// The bucket's size.
@@ -90,7 +82,6 @@ pub struct Throttle {
 }
 
 /// A policy from the service's owner, which replaces the layer's own for one request.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
     /// Attempts in all, counting the first.
@@ -120,22 +111,19 @@ pub trait Saved<Req>: Locate {
     fn restore(&mut self, resending: Resending) -> Option<Req>;
 
     /// Cuts earlier attempts off from the body, since they have been given up on.
-    #[doc(hidden)]
     fn supersede(&mut self) {}
 
     /// Ready once no earlier attempt stands in the way of [`restore`](Self::restore).
-    #[doc(hidden)]
     fn poll_released(&mut self, _cx: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
     }
 
-    /// Amends the verdict on a failed attempt with what the request shows. A response comes as its
-    /// [`evidence`](super::Classify::evidence).
-    #[doc(hidden)]
-    fn review(&self, _result: Result<&dyn Any, &Error>, _verdict: &mut Verdict) {}
+    /// The progress of the latest copy's body, if it is streamed or large.
+    fn upload(&self) -> Option<Upload> {
+        None
+    }
 
-    /// The method, if it has a standard one.
-    #[doc(hidden)]
+    /// The method, as telemetry names it.
     fn method(&self) -> Option<&'static str> {
         None
     }
@@ -150,45 +138,19 @@ pub trait Saved<Req>: Locate {
         None
     }
 
-    /// A hash of its credentials.
-    #[doc(hidden)]
-    fn tenant(&self) -> Key {
-        Key::of(())
+    /// Whose request it is.
+    fn tenant(&self) -> Tenant {
+        Tenant::default()
     }
 
     /// The service owner's policy for it.
-    #[doc(hidden)]
     fn plan(&self) -> Option<&Plan> {
         None
     }
 
     /// The service owner's limit on retries to its server.
-    #[doc(hidden)]
     fn throttle(&self) -> Option<Throttle> {
         None
-    }
-}
-
-/// When an upload last moved. Clones share it.
-#[doc(hidden)]
-#[derive(Clone, Debug, Default)]
-pub struct Progress(Arc<AtomicMoment>);
-
-impl Progress {
-    /// A client takes a large frame whole, which hides its journey. So a frame counts as moving for
-    /// one second for each this many bytes in it.
-    pub const BYTES_PER_SECOND: u64 = 128 * 1024;
-
-    /// The client took `bytes` more just now.
-    pub fn advance(&self, bytes: u64) {
-        let allowance = Span::millis((bytes / Self::BYTES_PER_SECOND).saturating_mul(1000));
-        self.0.store(self.last().max(Moment::now() + allowance));
-    }
-
-    /// When it last moved, or `Moment::PAST`.
-    #[inline]
-    pub fn last(&self) -> Moment {
-        self.0.load()
     }
 }
 
@@ -204,17 +166,4 @@ pub trait Resend<Req>: Protocol<Req> {
 
     /// Keeps a copy of `request`, which may be changed to that end.
     fn save(&self, request: &mut Req, facts: &mut Self::Facts, options: &SaveOptions) -> Self::Saved;
-
-    /// Whether any request could have a [`Plan`] or a [`Throttle`].
-    #[doc(hidden)]
-    #[inline]
-    fn has_plans(&self) -> bool {
-        false
-    }
-
-    /// Starts following the request body's progress.
-    #[doc(hidden)]
-    fn watch_upload(&self, _request: &mut Req) -> Option<Progress> {
-        None
-    }
 }

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 use crate::error::ErrorKind;
 use crate::event::{Event, EventKind};
 use crate::origin::Origin;
-use crate::outcome::Scope;
+use crate::tag::Scope;
 use crate::verdict::Code;
 
 /// Room for the longest host name, with its scheme and port.
@@ -26,9 +26,9 @@ impl<T: fmt::Display> fmt::Display for Text<T> {
 /// be a secret, so there only a plain HTTP origin counts.
 pub(super) fn origin<'a>(event: &Event<'a>) -> Option<Origin<'a>> {
     let is_public = |origin: &Origin<'_>| {
-        let name = origin.to_string();
-        name.split_once("://")
-            .is_none_or(|(scheme, rest)| matches!(scheme, "http" | "https") && !rest.contains(' '))
+        origin
+            .scheme()
+            .is_none_or(|scheme| matches!(scheme, "http" | "https") && !origin.to_string().contains(' '))
     };
     match event.kind {
         EventKind::Pause { .. } | EventKind::Abort(_) | EventKind::Resume(_) => {

@@ -3,82 +3,95 @@
 //! Keys are cached, and handles are not: a handle would go on counting into a recorder that was
 //! swapped out, or into a series that its exporter has expired.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::HashMap;
+use std::fmt::{self, Write};
+use std::hash::{DefaultHasher, Hasher};
+use std::sync::{Mutex, PoisonError, RwLock};
 
-use metrics::{Label, Level, Metadata, Recorder, Unit};
+use metrics::{Key, Label, Level, Metadata, Recorder, Unit};
 
 use super::attributes::{self, Text};
 use super::series::Series;
 use crate::event::{Event, EventKind};
-use crate::origin::{Key, Origin};
-use crate::sync::Lock;
-
-/// Origins that get labels of their own, in the whole process.
-const MAX_ORIGINS: usize = 200;
+use crate::origin::Origin;
 
 static METADATA: Metadata<'static> = Metadata::new("steadfast", Level::INFO, None);
-static CACHE: LazyLock<Cache> = LazyLock::new(Cache::default);
+/// A recorder serves the whole process, so these bounds on its labels must too.
+static ORIGINS: Labelled = Labelled::new();
+static ROUTES: Labelled = Labelled::new();
 
-/// `metrics` does not say whether a recorder is installed. Its stand-in is a static of no size, and a
-/// global recorder of no size differs from that by being boxed, which leaves it a dangling address.
-#[inline]
-pub(super) fn has_recorder() -> bool {
-    metrics::with_recorder(|recorder| {
-        size_of_val(recorder) != 0 || std::ptr::from_ref(recorder).addr() == align_of_val(recorder)
-    })
-}
+/// The first 200 values of a label. The rest share one.
+struct Labelled(Mutex<[Option<u64>; 200]>);
 
-pub(super) fn record(event: &Event<'_>) {
-    if !has_recorder() {
-        return;
+impl Labelled {
+    const fn new() -> Self {
+        Self(Mutex::new([None; _]))
     }
-    let (origin, series) = (attributes::origin(event), Series::counting(&event.kind));
-    metrics::with_recorder(|recorder| {
-        CACHE
-            .with_key(recorder, origin, series, |key| recorder.register_counter(key, &METADATA).increment(1));
-        if let EventKind::Retry { delay, .. } = event.kind {
-            CACHE.with_key(recorder, origin, Series::RetryDelay, |key| {
-                recorder.register_histogram(key, &METADATA).record(delay);
-            });
-        }
-    });
+
+    fn admits(&self, value: u64) -> bool {
+        let mut values = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        values.iter_mut().any(|slot| *slot.get_or_insert(value) == value)
+    }
 }
 
+/// A hash of how `value` prints, made without allocating.
+fn hash(value: impl fmt::Display) -> u64 {
+    struct Hashing(DefaultHasher);
+    impl Write for Hashing {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.write(text.as_bytes());
+            Ok(())
+        }
+    }
+    let mut hashing = Hashing(DefaultHasher::new());
+    let _infallible = write!(hashing, "{value}");
+    hashing.0.finish()
+}
+
+/// Which origin a key is labelled with.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
     Nowhere,
-    Origin(Key),
+    Origin(u64),
     /// Any origin that came after the limit was reached.
     Other,
 }
 
+/// The keys that one layer has used.
 #[derive(Default)]
-struct Cache {
-    keys: papaya::HashMap<(Place, Series), metrics::Key>,
-    origins: papaya::HashSet<Key>,
-    admitting: Lock<()>,
-    full: AtomicBool,
-}
+pub(super) struct Keys(RwLock<HashMap<(Place, Series), Key>>);
 
-impl Cache {
-    fn with_key(
-        &self,
-        recorder: &dyn Recorder,
-        origin: Option<Origin<'_>>,
-        series: Series,
-        record: impl FnOnce(&metrics::Key),
-    ) {
-        let keys = self.keys.pin();
-        let place = origin.map_or(Place::Nowhere, |origin| Place::Origin(origin.key()));
-        if let Some(key) = keys.get(&(place, series)) {
-            return record(key);
+impl Keys {
+    pub(super) fn record(&self, event: &Event<'_>) {
+        let origin = attributes::origin(event);
+        metrics::with_recorder(|recorder| {
+            let mut key = self.key(recorder, origin, Series::counting(&event.kind));
+            match event.kind {
+                EventKind::Retry { delay, .. } => {
+                    let key = self.key(recorder, origin, Series::RetryDelay);
+                    recorder.register_histogram(&key, &METADATA).record(delay);
+                }
+                EventKind::Breaker { route: Some(route), .. } => {
+                    let name = if ROUTES.admits(hash(route)) { route.to_string() } else { "other".into() };
+                    key = key.with_extra_labels(vec![Label::new("steadfast.route", name)]);
+                }
+                _ => {}
+            }
+            recorder.register_counter(&key, &METADATA).increment(1);
+        });
+    }
+
+    fn key(&self, recorder: &dyn Recorder, origin: Option<Origin<'_>>, series: Series) -> Key {
+        let cached =
+            |place| self.0.read().unwrap_or_else(PoisonError::into_inner).get(&(place, series)).cloned();
+        let mut place = origin.map_or(Place::Nowhere, |origin| Place::Origin(hash(origin)));
+        if let Some(key) = cached(place) {
+            return key;
         }
-        let place = match place {
-            Place::Origin(key) if !self.admits(key) => Place::Other,
-            place => place,
-        };
-        record(keys.get_or_insert_with((place, series), || {
+        if matches!(place, Place::Origin(hash) if !ORIGINS.admits(hash)) {
+            place = Place::Other;
+        }
+        cached(place).unwrap_or_else(|| {
             let (name, help) = series.name_and_help();
             match series {
                 Series::RetryDelay => {
@@ -86,23 +99,12 @@ impl Cache {
                 }
                 _ => recorder.describe_counter(name.into(), None, help.into()),
             }
-            // An exporter retains the key at each use, which is free only if it is in that form already.
-            metrics::Key::from_parts(name, [origin_labels(place, origin), series.labels()].concat())
-                .to_retained()
-        }));
-    }
-
-    /// Whether `origin` has labels of its own, which it gets if there is room.
-    fn admits(&self, origin: Key) -> bool {
-        let origins = self.origins.pin();
-        if !self.full.load(Ordering::Acquire) {
-            let _one_at_a_time = self.admitting.lock();
-            if origins.len() < MAX_ORIGINS {
-                origins.insert(origin);
-            }
-            self.full.store(origins.len() >= MAX_ORIGINS, Ordering::Release);
-        }
-        origins.contains(&origin)
+            // In its retained form, a key is cloned without allocating.
+            let key =
+                Key::from_parts(name, [origin_labels(place, origin), series.labels()].concat()).to_retained();
+            self.0.write().unwrap_or_else(PoisonError::into_inner).insert((place, series), key.clone());
+            key
+        })
     }
 }
 

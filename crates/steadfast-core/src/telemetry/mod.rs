@@ -11,24 +11,31 @@ mod series;
 #[cfg(feature = "tracing")]
 mod tracing;
 
-/// Whether a subscriber or a recorder may want to hear of every attempt.
-#[inline]
-pub(crate) fn wants_attempts() -> bool {
-    #[cfg(feature = "tracing")]
-    if tracing::wants_attempts() {
-        return true;
-    }
+/// Where one layer's events go, besides its own listeners.
+#[derive(Clone, Default)]
+pub(crate) struct Telemetry {
     #[cfg(feature = "metrics")]
-    if metrics::has_recorder() {
-        return true;
-    }
-    false
+    keys: std::sync::Arc<metrics::Keys>,
 }
 
-/// Where events go besides a layer's own listeners.
-pub(crate) const SINKS: &[fn(&Event<'_>)] = &[
-    #[cfg(feature = "tracing")]
-    tracing::record,
-    #[cfg(feature = "metrics")]
-    metrics::record,
-];
+impl Telemetry {
+    /// Whether a subscriber or a recorder may want to hear of every attempt. `metrics` does not say
+    /// whether a recorder is installed.
+    pub(crate) fn wants_attempts() -> bool {
+        cfg_select! {
+            feature = "metrics" => true,
+            feature = "tracing" => tracing::wants_attempts(),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn trace(&self, _event: &Event<'_>) {
+        #[cfg(feature = "tracing")]
+        tracing::record(_event);
+    }
+
+    pub(crate) fn count(&self, _event: &Event<'_>) {
+        #[cfg(feature = "metrics")]
+        self.keys.record(_event);
+    }
+}

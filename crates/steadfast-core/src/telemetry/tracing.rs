@@ -1,15 +1,15 @@
 //! Each event as a `tracing` event, in the caller's current span.
 
 use tracing::Level;
-use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
 
 use super::attributes::{self, ErrorType, Text};
 use crate::event::{BreakerState, Event, EventKind};
 use crate::report::GaveUp;
 use crate::verdict::Code;
 
-#[inline]
+#[cfg(not(feature = "metrics"))]
 pub(super) fn wants_attempts() -> bool {
+    use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
     Level::DEBUG <= STATIC_MAX_LEVEL && Level::DEBUG <= LevelFilter::current()
 }
 
@@ -76,12 +76,13 @@ pub(super) fn record(event: &Event<'_>) {
             "steadfast.after" = timed_out.after.as_secs_f64(),
         ),
         EventKind::Rejected(kind) => say!(DEBUG, "rejected", "error.type" = kind.as_str()),
-        EventKind::Breaker { from, to, sequence } => say!(
+        EventKind::Breaker { from, to, sequence, route } => say!(
             if matches!(to, BreakerState::Open | BreakerState::ForcedOpen) => WARN else INFO,
             "breaker changed state",
             "steadfast.from" = from.as_str(),
             "steadfast.to" = to.as_str(),
             "steadfast.sequence" = sequence,
+            "steadfast.route" = route.map(display),
         ),
         EventKind::Failover => say!(DEBUG, "failing over"),
         EventKind::Pause { scope, duration } => say!(

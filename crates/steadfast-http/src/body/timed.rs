@@ -2,117 +2,127 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Buf;
+use http::Response;
+use http::header::CONTENT_LENGTH;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Alarm, Deadline, Events, Moment, Rare, ambient};
-use steadfast_core::protocol::{BodyLimits, Facts, Progress};
+use steadfast_core::kit::{Instant, Timer};
+use steadfast_core::protocol::{BodyLimits, Deadline, Facts};
 use steadfast_core::{BoxError, Error, EventKind, Limit, Phase, Report};
 
 use super::messages::Messages;
 use crate::facts::HttpFacts;
 use crate::grpc::report::Stamp;
-use crate::message::Head;
+use crate::grpc::wire::Flavor;
+use crate::head::Head;
 
+/// By default, a body of declared length must average this over each idle period.
+const MIN_BYTES_PER_SECOND: u64 = 10;
+/// By default, an event stream that has begun may be quiet for this long, if the idle limit is less.
+const QUIET_EVENT_STREAM: Duration = Duration::from_mins(5);
+
+/// What the idle limit asks of a body.
 #[derive(Debug)]
-pub(crate) struct Timing {
-    /// The present gap, which starts when we first have to wait.
-    gap: Deadline,
-    alarm: Alarm,
-    extras: Rare<Box<Extras>>,
-    events: Events,
-    stamp: Stamp,
-    attempts: u16,
-    messages: Messages,
-    grpc: bool,
-    grpc_framed: bool,
-    state: State,
+enum Pace {
+    /// Some data in each period.
+    AnyData,
+    /// For a body of declared length: enough data in each period that it will end.
+    Steady,
+    /// It may be quiet for a while, once it has begun.
+    Events,
+    /// It may be quiet for ever between messages, once it has sent one.
+    Messages(Messages),
+    /// The same, where messages can't be told apart.
+    Opaque,
 }
 
-/// What only some bodies have.
 #[derive(Debug)]
-struct Extras {
-    end: Deadline,
-    progress: Option<Progress>,
-    idle_while_buffered: bool,
+struct Timing {
+    limits: BodyLimits,
+    pace: Pace,
+    /// The length of the present idle period. `None` while the body may be quiet.
+    period: Option<Duration>,
+    /// Made when the body first has to wait.
+    waits: Option<Box<Waits>>,
+    flavor: Flavor,
+    stamp: Option<Stamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    Flowing,
-    /// A stream that may go quiet between messages, once it has sent one.
-    MayGoQuiet,
-    Expired,
+/// Only time spent waiting for the server counts, so a slow reader is never blamed.
+#[derive(Debug)]
+struct Waits {
+    timer: Pin<Box<Timer>>,
+    /// When the wait that is going on began.
+    since: Option<Instant>,
+    /// The time that earlier waits have used of the present period, and the bytes that they brought.
+    used: Duration,
+    bytes: u64,
 }
 
 impl Timing {
-    #[inline(always)]
-    pub(crate) fn new(facts: HttpFacts, head: Head<'_>, stamp: Stamp, limits: BodyLimits) -> Self {
-        let BodyLimits { idle, idle_is_explicit, idle_while_buffered, end, progress, events } = limits;
-        let may_go_quiet = !idle_is_explicit && (facts.grpc || super::is_event_stream(head.headers));
-        let report = (!head.extensions.is_empty()).then(|| head.extensions.get::<Report>()).flatten();
-        let attempts = report.map_or(1, |report| report.attempts);
-        Self {
-            gap: Deadline::new(idle, Limit::BodyIdle),
-            alarm: Alarm::default(),
-            extras: (end.at != Moment::NEVER || progress.is_some() || idle_while_buffered)
-                .then(|| Box::new(Extras { end, progress, idle_while_buffered }))
-                .into(),
-            events,
-            stamp,
-            attempts: attempts.try_into().unwrap_or(u16::MAX),
-            messages: Messages::default(),
-            grpc: facts.grpc,
-            grpc_framed: facts.grpc,
-            state: if may_go_quiet { State::MayGoQuiet } else { State::Flowing },
-        }
-    }
-
-    /// Whichever of the gap and the whole-body limit ends first, or the latter if it already has.
-    #[inline]
-    fn own(&mut self) -> Result<Deadline, Deadline> {
-        let Some(extras) = &*self.extras else { return Ok(self.gap) };
-        if extras.idle_while_buffered && !super::held::is_buffering() {
-            self.gap = Deadline::NONE;
-        }
-        // A gap that has yet to start is extended at the next poll, which is at its end at the latest.
-        self.gap.extend_from(extras.progress.as_ref().map_or(Moment::PAST, Progress::last));
-        if extras.end.at == Moment::NEVER {
-            return Ok(self.gap);
-        }
-        // A body that is never pending must not run past its end either.
-        let now = Moment::now();
-        self.gap = self.gap.started(now);
-        if now >= extras.end.at { Err(extras.end) } else { Ok(extras.end.earlier(self.gap)) }
-    }
-
-    #[inline]
-    fn note<D: Buf>(&mut self, frame: &mut Frame<D>) {
-        self.gap = Deadline::new(self.gap.span(), Limit::BodyIdle);
-        if let Some(data) = frame.data_ref().filter(|_| self.state == State::MayGoQuiet) {
-            self.messages.advance(data.chunk());
-            // Data that is not in one piece can't be followed, so it gets the benefit of the doubt.
-            self.grpc_framed &= data.chunk().len() == data.remaining();
-            if !self.grpc_framed || self.messages.is_between() {
-                self.gap.at = Moment::NEVER;
+    fn advance(&mut self, data: &impl Buf) {
+        self.period = match &mut self.pace {
+            Pace::AnyData | Pace::Steady => self.limits.idle,
+            Pace::Events => self.limits.idle.map(|idle| idle.max(QUIET_EVENT_STREAM)),
+            Pace::Messages(messages) if data.chunk().len() == data.remaining() => {
+                messages.advance(data.chunk());
+                self.limits.idle.filter(|_| !messages.is_between())
             }
-        }
-        if let Some(trailers) = frame.trailers_mut() {
-            self.stamp.apply(trailers);
+            Pace::Messages(_) | Pace::Opaque => {
+                self.pace = Pace::Opaque;
+                None
+            }
+        };
+        let Some(waits) = &mut self.waits else { return };
+        waits.bytes += data.remaining() as u64;
+        let needed = self.period.map_or(0, |period| period.as_secs().saturating_mul(MIN_BYTES_PER_SECOND));
+        if matches!(self.pace, Pace::Steady) && waits.bytes < needed {
+            waits.used += waits.since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        } else {
+            waits.restart();
         }
     }
 
-    #[cold]
-    fn fail(&mut self, mut error: Error, own: &Deadline) -> Error {
-        if error.timed_out().is_some() {
-            self.state = State::Expired;
+    /// For a body that has nothing to give: ready once a limit has passed.
+    fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Deadline> {
+        let new = || Waits { timer: Box::pin(Timer::default()), since: None, used: Duration::ZERO, bytes: 0 };
+        let waits = self.waits.get_or_insert_with(|| Box::new(new()));
+        let started = *waits.since.get_or_insert_with(Instant::now) - waits.used;
+        let gap = self.period.and_then(|period| Deadline::new(started, period, Limit::BodyIdle));
+        let gap = gap.and_then(|mut gap| match &self.limits.upload {
+            Some(upload) => {
+                gap.is_default = true;
+                upload.adjust(gap)
+            }
+            None => Some(gap),
+        });
+        let Some(first) = Deadline::earliest(self.limits.end, gap) else { return Poll::Pending };
+        ready!(waits.timer.as_mut().poll_until(Some(first.at), cx));
+        // A reader that goes on after the error gets the rest of the body, not a false end.
+        waits.restart();
+        Poll::Ready(first)
+    }
+
+    fn expire(&self, deadline: Deadline) -> Error {
+        let error = Error::expired(deadline, Phase::Body);
+        if let (Some(events), Some(timed_out)) = (&self.limits.events, error.timed_out()) {
+            events.emit(None, EventKind::Timeout(timed_out));
         }
-        if let Some(timed_out) = error.claim_timeout(own) {
-            self.events.emit(None, EventKind::Timeout(timed_out));
-        }
-        error.report_mut().attempts = self.attempts.into();
-        HttpFacts { grpc: self.grpc, ..HttpFacts::UNKNOWN }.present(error)
+        error
+    }
+
+    fn fail(&self, mut error: Error) -> Error {
+        error.report_mut().attempts = self.limits.attempts.unwrap_or(1);
+        HttpFacts { flavor: self.flavor, ..HttpFacts::UNKNOWN }.present(error)
+    }
+}
+
+impl Waits {
+    fn restart(&mut self) {
+        (self.since, self.used, self.bytes) = (None, Duration::ZERO, 0);
     }
 }
 
@@ -129,9 +139,25 @@ pin_project! {
 }
 
 impl<B> TimedBody<B> {
-    #[inline]
-    pub(crate) fn new(inner: B, timing: Timing) -> Self {
-        Self { inner, timing }
+    pub(crate) fn around(
+        mut response: Response<B>,
+        facts: HttpFacts,
+        mut limits: BodyLimits,
+    ) -> Response<Self> {
+        let stamp = Stamp::prepare(facts, &mut response);
+        let pace = match facts.flavor {
+            _ if limits.idle_is_explicit => Pace::AnyData,
+            Flavor::Grpc => Pace::Messages(Messages::default()),
+            Flavor::GrpcWeb => Pace::Opaque,
+            Flavor::Http if Head::of(&response).is_event_stream() => Pace::Events,
+            Flavor::Http if response.headers().contains_key(CONTENT_LENGTH) => Pace::Steady,
+            Flavor::Http => Pace::AnyData,
+        };
+        if let Some(report) = response.extensions().get::<Report>() {
+            limits.attempts = Some(report.attempts + limits.attempts.map_or(0, |attempts| attempts - 1));
+        }
+        let timing = Timing { period: limits.idle, limits, pace, waits: None, flavor: facts.flavor, stamp };
+        response.map(|inner| Self { inner, timing })
     }
 
     /// The body inside.
@@ -147,9 +173,7 @@ impl<B> TimedBody<B> {
 
 impl<B: Default> Default for TimedBody<B> {
     fn default() -> Self {
-        let response = http::Response::new(());
-        let timing = Timing::new(HttpFacts::UNKNOWN, Head::of(&response), Stamp::NONE, BodyLimits::none());
-        Self::new(B::default(), timing)
+        Self::around(Response::default(), HttpFacts::UNKNOWN, BodyLimits::default()).into_body()
     }
 }
 
@@ -157,37 +181,30 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimedBody<B> {
     type Data = B::Data;
     type Error = Error;
 
-    #[inline]
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, Error>>> {
         let this = self.project();
-        let timing = this.timing;
-        if timing.state == State::Expired {
-            return Poll::Ready(None);
-        }
-        let mut own = match timing.own() {
-            Ok(own) => own,
-            Err(end) => return Poll::Ready(Some(Err(timing.fail(Error::expired(end, Phase::Body), &end)))),
-        };
-        let scope = ambient::Frame::enter(own, Moment::NEVER, cx);
-        let error = match this.inner.poll_frame(cx) {
-            Poll::Ready(None) => return Poll::Ready(None),
-            Poll::Ready(Some(Ok(mut frame))) => {
-                timing.note(&mut frame);
-                return Poll::Ready(Some(Ok(frame)));
-            }
-            Poll::Ready(Some(Err(error))) => {
-                drop(scope);
-                super::broke_off(error.into())
-            }
-            Poll::Pending => {
-                let expired = scope.poll_expired(&mut own, &mut timing.alarm, cx);
-                if !timing.gap.is_started() {
-                    timing.gap = own;
+        let (inner, timing) = (this.inner, this.timing);
+        // A body that is never pending must not run past its end either.
+        let error = match timing.limits.end.filter(|end| Instant::now() >= end.at) {
+            Some(end) => timing.expire(end),
+            None => match inner.poll_frame(cx) {
+                Poll::Ready(None) => return Poll::Ready(None),
+                Poll::Ready(Some(Ok(mut frame))) => {
+                    if let Some(data) = frame.data_ref() {
+                        timing.advance(data);
+                    } else if let (Some(stamp), Some(trailers)) = (timing.stamp, frame.trailers_mut()) {
+                        stamp.apply(trailers);
+                    }
+                    return Poll::Ready(Some(Ok(frame)));
                 }
-                Error::expired(ready!(expired), Phase::Body)
-            }
+                Poll::Ready(Some(Err(error))) => super::broke_off(error.into()),
+                Poll::Pending => {
+                    let deadline = ready!(timing.poll_expired(cx));
+                    timing.expire(deadline)
+                }
+            },
         };
-        Poll::Ready(Some(Err(timing.fail(error, &own))))
+        Poll::Ready(Some(Err(timing.fail(error))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -23,6 +23,3 @@ pub(crate) use service_config::MethodConfig;
 pub use service_config::ServiceConfig;
 #[cfg(feature = "tonic")]
 pub use status::{is_ambiguous, report};
-#[doc(hidden)]
-#[doc(hidden)]
-pub use wire::is_grpc;

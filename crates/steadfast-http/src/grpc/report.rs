@@ -12,65 +12,49 @@ use steadfast_core::Report;
 
 use super::{verdict, wire};
 use crate::facts::HttpFacts;
-use crate::message::Head;
+use crate::head::Head;
 
 pub(super) static NAME: HeaderName = HeaderName::from_static("steadfast-report");
 
 /// What a call's earlier attempts add to the report in its trailers.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
-    /// Zero for a body that is not a gRPC client's.
-    attempts: u16,
+    attempts: u32,
     ambiguous: bool,
 }
 
 impl Stamp {
-    pub(crate) const NONE: Self = Self { attempts: 0, ambiguous: false };
-
-    #[inline]
-    pub(crate) fn apply(self, trailers: &mut HeaderMap) {
-        if self.attempts == 0 {
-            return;
+    /// Puts the report on a gRPC response that has already failed, and gives the stamp for its trailers.
+    pub(crate) fn prepare<B>(facts: HttpFacts, response: &mut Response<B>) -> Option<Self> {
+        if !facts.is_grpc() || facts.inbound {
+            return None;
         }
+        let (report, status) = (facts.report(Head::of(response)), wire::status(response.headers()));
+        if status.map_or(response.status() == StatusCode::OK, |code| code == wire::code::OK) {
+            // tonic lays the head's metadata over the trailers', so a head that has not failed gets none.
+            erase(response.headers_mut());
+        } else {
+            write(response.headers_mut(), report);
+        }
+        Some(Self { attempts: report.attempts.max(1), ambiguous: report.ambiguous })
+    }
+
+    pub(crate) fn apply(self, trailers: &mut HeaderMap) {
         if wire::status(trailers) == Some(wire::code::OK) {
             return erase(trailers);
         }
         let mut report = Report::of(&verdict::of_trailers(trailers));
-        report.attempts = self.attempts.into();
+        report.attempts = self.attempts;
         report.ambiguous |= self.ambiguous;
         write(trailers, report);
     }
 }
 
-/// Puts the report on a gRPC response that has already failed, and gives the stamp for its trailers.
-#[inline]
-pub(crate) fn prepare<B>(facts: HttpFacts, response: &mut Response<B>) -> Stamp {
-    if !facts.grpc || facts.inbound {
-        return Stamp::NONE;
-    }
-    let below = response.extensions().get::<Report>().copied();
-    let status = wire::status(response.headers());
-    let report = if status.map_or(response.status() == StatusCode::OK, |code| code == wire::code::OK) {
-        // tonic lays the head's metadata over the trailers', so a head that has not failed gets none.
-        erase(response.headers_mut());
-        below.unwrap_or_default()
-    } else {
-        let report = below.unwrap_or_else(|| Report::of(&facts.verdict(Head::of(response))));
-        write(response.headers_mut(), report);
-        report
-    };
-    Stamp { attempts: report.attempts.clamp(1, u16::MAX.into()) as u16, ambiguous: report.ambiguous }
-}
-
-#[inline]
 fn erase(metadata: &mut HeaderMap) {
-    if wire::find(metadata, &NAME).is_some() {
-        metadata.remove(&NAME);
-    }
+    metadata.remove(&NAME);
 }
 
 pub(super) fn write(metadata: &mut HeaderMap, report: Report) {
-    erase(metadata);
     let mut text = format!("attempts={},ambiguous={}", report.attempts, u8::from(report.ambiguous));
     if let Some(why) = report.gave_up {
         let _infallible = write!(text, ",gave_up={}", why.as_str());
@@ -81,6 +65,7 @@ pub(super) fn write(metadata: &mut HeaderMap, report: Report) {
     let Ok(mut value) = HeaderValue::try_from(text) else { return };
     value.set_sensitive(true);
     // With no room for it the status has no report, which reads as ambiguous.
+    erase(metadata);
     let _ = metadata.try_insert(&NAME, value);
 }
 

@@ -5,7 +5,7 @@ use steadfast_core::Code;
 use steadfast_core::protocol::{Advice, Delivery, Health, Verdict};
 
 use super::wire::{self, code};
-use crate::message::Head;
+use crate::head::Head;
 
 pub(crate) fn of_head(head: Head<'_>) -> Verdict {
     if let Some(code) = wire::status(head.headers) {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use steadfast_core::kit::Span;
+use steadfast_core::kit::FOREVER;
 
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
 
-const CLOSE_ENOUGH: Span = Span::from_nanos(100_000);
+const CLOSE_ENOUGH: Duration = Duration::from_micros(100);
 
 const UNITS: [(u8, u64); 6] = [
     (b'n', 1),
@@ -37,26 +37,31 @@ pub(crate) mod code {
     pub(crate) const UNAUTHENTICATED: u8 = 16;
 }
 
-/// The same as `headers.get(name)`. Every layer asks for our long names on every call, and hashing one
-/// costs more than looking through the few headers that a gRPC head or trailer has.
-#[inline]
-pub(super) fn find<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
-    if headers.len() > 8 {
-        return headers.get(name);
-    }
-    headers.iter().find_map(|(key, value)| (key == name).then_some(value))
+/// Which protocol a message's content type names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flavor {
+    Http,
+    Grpc,
+    /// A status that is not in the head is inside the body, where we do not read it.
+    GrpcWeb,
 }
 
-/// Whether the content type is gRPC's. gRPC-Web is not: its status is inside the body.
-#[inline]
+pub(crate) fn flavor(headers: &HeaderMap) -> Flavor {
+    match headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc")) {
+        Some([] | [b'+' | b';', ..]) => Flavor::Grpc,
+        Some(rest) if rest.starts_with(b"-web") => Flavor::GrpcWeb,
+        _ => Flavor::Http,
+    }
+}
+
+/// Whether the content type is gRPC's, and not gRPC-Web's.
 pub fn is_grpc(headers: &HeaderMap) -> bool {
-    let rest = headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    matches!(rest, Some([] | [b'+' | b';', ..]))
+    flavor(headers) == Flavor::Grpc
 }
 
 /// The `grpc-status`, if there is one. A value that is no code is UNKNOWN, as tonic has it.
 pub(crate) fn status(headers: &HeaderMap) -> Option<u8> {
-    Some(match *find(headers, &STATUS)?.as_bytes() {
+    Some(match *headers.get(&STATUS)?.as_bytes() {
         [digit @ b'0'..=b'9'] => digit - b'0',
         [b'1', digit @ b'0'..=b'6'] => 10 + digit - b'0',
         _ => code::UNKNOWN,
@@ -71,29 +76,29 @@ pub(crate) fn method_name(path: &str) -> Option<&str> {
     (name.len() <= 256 && name.bytes().all(plain)).then_some(name)
 }
 
-fn parse_timeout(value: &HeaderValue) -> Option<Span> {
+fn parse_timeout(value: &HeaderValue) -> Option<Duration> {
     let (unit, digits) = value.as_bytes().split_last()?;
     let (_, nanos) = UNITS.iter().find(|(letter, _)| letter == unit)?;
     if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
         return None;
     }
     let count: u64 = std::str::from_utf8(digits).ok()?.parse().ok()?;
-    Some(Span::new(Duration::from_nanos(count.saturating_mul(*nanos))))
+    Some(Duration::from_nanos(count.saturating_mul(*nanos)).min(FOREVER))
 }
 
 /// The `grpc-timeout`, unless a layer of ours added it: that deadline is already being kept.
-pub(crate) fn callers_timeout(headers: &HeaderMap, inbound: bool) -> Option<Span> {
-    find(headers, &TIMEOUT).filter(|value| inbound || !value.is_sensitive()).and_then(parse_timeout)
+pub(crate) fn callers_timeout(headers: &HeaderMap, inbound: bool) -> Option<Duration> {
+    headers.get(&TIMEOUT).filter(|value| inbound || !value.is_sensitive()).and_then(parse_timeout)
 }
 
 /// Makes the `grpc-timeout` no longer than `left`, to within [`CLOSE_ENOUGH`].
-pub(crate) fn lower_timeout(headers: &mut HeaderMap, left: Span) {
-    let old = find(headers, &TIMEOUT);
+pub(crate) fn lower_timeout(headers: &mut HeaderMap, left: Duration) {
+    let old = headers.get(&TIMEOUT);
     // Several layers ask, microseconds apart.
     if old.and_then(parse_timeout).is_some_and(|old| old <= left + CLOSE_ENOUGH) {
         return;
     }
-    let nanos = left.nanos().max(1) as u64;
+    let nanos = left.min(FOREVER).as_nanos().max(1) as u64;
     // Rounded up, so that our own timer fires first and the error says what happened.
     let counts = UNITS.iter().map(|&(letter, unit)| (nanos.div_ceil(unit), char::from(letter)));
     let text =
@@ -111,14 +116,14 @@ pub(crate) fn set_previous_attempts(headers: &mut HeaderMap, attempts: u32) {
 }
 
 /// `grpc-retry-pushback-ms`: `Some(None)` means "do not retry", as does anything unparseable.
-pub(crate) fn pushback(headers: &HeaderMap) -> Option<Option<Span>> {
+pub(crate) fn pushback(headers: &HeaderMap) -> Option<Option<Duration>> {
     let mut values = headers.get_all("grpc-retry-pushback-ms").iter();
     let millis = values.next()?.to_str().ok().and_then(|text| text.parse::<i32>().ok());
     Some(
         millis
             .filter(|_| values.next().is_none())
             .and_then(|millis| u64::try_from(millis).ok())
-            .map(Span::millis),
+            .map(Duration::from_millis),
     )
 }
 
@@ -131,22 +136,9 @@ mod tests {
     }
 
     #[test]
-    fn the_first_value_is_found_among_few_headers_or_many() {
-        let mut headers = HeaderMap::new();
-        for other in 0..20 {
-            assert_eq!(status(&headers), None);
-            let mut ended = headers.clone();
-            ended.append(&STATUS, 14.into());
-            ended.append(&STATUS, 0.into());
-            assert_eq!(status(&ended), Some(14));
-            headers.insert(HeaderName::try_from(format!("grpc-statu{other}")).unwrap(), 0.into());
-        }
-    }
-
-    #[test]
     fn timeouts_parse_by_the_grammar() {
-        assert_eq!(callers_timeout(&with_timeout("250m"), false), Some(Span::millis(250)));
-        assert_eq!(callers_timeout(&with_timeout("99999999H"), false), Some(Span::FOREVER));
+        assert_eq!(callers_timeout(&with_timeout("250m"), false), Some(Duration::from_millis(250)));
+        assert_eq!(callers_timeout(&with_timeout("99999999H"), false), Some(FOREVER));
         for junk in ["", "S", "5", "5s", "+5S", "-5S", "1.5S", "123456789n"] {
             assert_eq!(callers_timeout(&with_timeout(junk), false), None, "{junk}");
         }
@@ -155,10 +147,10 @@ mod tests {
     #[test]
     fn a_written_timeout_fits_eight_digits_and_never_grows() {
         for (old, left, new) in [
-            ("99999999H", Span::FOREVER - Span::millis(1), "16666667M"),
-            ("2S", Span::millis(1500), "1500000u"),
-            ("2S", Span::millis(9000), "2S"),
-            ("2S", Span::ZERO, "1n"),
+            ("99999999H", FOREVER - Duration::from_millis(1), "16666667M"),
+            ("2S", Duration::from_millis(1500), "1500000u"),
+            ("2S", Duration::from_millis(9000), "2S"),
+            ("2S", Duration::ZERO, "1n"),
         ] {
             let mut headers = with_timeout(old);
             lower_timeout(&mut headers, left);
@@ -170,8 +162,8 @@ mod tests {
     #[test]
     fn a_timeout_that_we_added_is_not_taken_for_the_callers() {
         let mut headers = HeaderMap::new();
-        lower_timeout(&mut headers, Span::millis(10));
+        lower_timeout(&mut headers, Duration::from_millis(10));
         assert_eq!(callers_timeout(&headers, false), None);
-        assert_eq!(callers_timeout(&headers, true), Some(Span::millis(10)));
+        assert_eq!(callers_timeout(&headers, true), Some(Duration::from_millis(10)));
     }
 }

@@ -17,7 +17,6 @@ mod tap;
 
 pub(crate) use recording::Recording;
 pub use tap::Tap;
-pub(crate) use tap::watch;
 
 /// A request body type that the retry layer can send again.
 ///
@@ -43,8 +42,6 @@ pub trait ReplayBody: Body<Data = Bytes> + Default + Unpin {
     }
 
     /// The same as [`duplicate`](Self::duplicate), for a type that shares more cheaply through `&mut`.
-    #[doc(hidden)]
-    #[inline]
     fn share(&mut self) -> Option<Self> {
         self.duplicate()
     }
@@ -59,7 +56,6 @@ pub trait ReplayBody: Body<Data = Bytes> + Default + Unpin {
     }
 
     /// Whether it came in through a server.
-    #[doc(hidden)]
     fn is_forwarded(&self) -> bool {
         false
     }
@@ -68,12 +64,10 @@ pub trait ReplayBody: Body<Data = Bytes> + Default + Unpin {
 macro_rules! in_memory {
     ($($body:ty),*) => {$(
         impl ReplayBody for $body {
-            #[inline]
             fn is_in_memory(&self) -> bool {
                 true
             }
 
-            #[inline]
             fn duplicate(&self) -> Option<Self> {
                 Some(self.clone())
             }
@@ -121,7 +115,8 @@ boxed!(BoxBody, UnsyncBoxBody);
 #[cfg(feature = "axum")]
 impl ReplayBody for axum::body::Body {
     fn from_tap(tap: Tap<Self>) -> Self {
-        Self::new(tap.into_body())
+        // axum looks only so deep for the cause of a body's error, so it must not gain a wrapper.
+        Self::new(tap.with_errors(|error| error.map(axum::Error::into_inner).or_else(interruption)))
     }
 }
 

@@ -12,10 +12,11 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Frame, SizeHint};
 use steadfast_core::kit::Lock;
+use steadfast_core::protocol::Upload;
 
 use super::ReplayBody;
 use super::chunks::Chunks;
-use super::tap::{Source, Tap};
+use super::tap::Tap;
 
 /// `Err(None)`: this cursor is cut off.
 type Next<E> = Poll<Option<Result<Frame<Bytes>, Option<E>>>>;
@@ -24,6 +25,7 @@ struct Tape<B> {
     source: B,
     size: SizeHint,
     forwarded: bool,
+    upload: Upload,
     recorded: Chunks,
     limit: usize,
     trailers: Option<HeaderMap>,
@@ -55,6 +57,7 @@ impl<B> Tape<B> {
     fn stop_recording(&mut self, cursor: u32) {
         self.sole = Some(cursor);
         self.recorded = Chunks::default();
+        self.upload.note_one_shot();
     }
 }
 
@@ -71,14 +74,16 @@ fn change<B, R>(tape: &Lock<Tape<B>>, edit: impl FnOnce(&mut Tape<B>) -> R) -> R
 pub(crate) struct Recording<B>(Arc<Lock<Tape<B>>>);
 
 impl<B: ReplayBody> Recording<B> {
-    /// Swaps `body` for the first cursor on a tape of it.
-    pub(crate) fn start(body: &mut B, limit: usize) -> Self {
+    /// Swaps `body` for the first cursor on a tape of it. With no `limit` nothing is recorded, and the
+    /// body is only followed.
+    pub(crate) fn start(body: &mut B, limit: Option<usize>) -> Self {
         let recording = Self(Arc::new(Lock::new(Tape {
             size: body.size_hint(),
             forwarded: body.is_forwarded(),
             source: mem::take(body),
+            upload: Upload::default(),
             recorded: Chunks::default(),
-            limit,
+            limit: limit.unwrap_or(0),
             trailers: None,
             ended: false,
             failed: false,
@@ -90,6 +95,9 @@ impl<B: ReplayBody> Recording<B> {
             waiting: Vec::new(),
         })));
         *body = recording.play().unwrap_or_default();
+        if limit.is_none() {
+            recording.0.lock().stop_recording(0);
+        }
         recording
     }
 
@@ -99,13 +107,13 @@ impl<B: ReplayBody> Recording<B> {
         if tape.failed || tape.sole.is_some() {
             return None;
         }
-        let cursor = Cursor { id: tape.issued, sent: 0, done: false };
+        let cursor = Cursor { id: tape.issued, sent: 0, was_read: false, done: false };
         tape.issued += 1;
         tape.alive += 1;
         let playback = Playback { tape: self.0.clone(), size: tape.size, cursor };
         let forwarded = tape.forwarded;
         drop(tape);
-        Some(B::from_tap(Tap { source: Source::Played(playback), forwarded }))
+        Some(B::from_tap(Tap { playback, forwarded }))
     }
 
     pub(crate) fn is_whole(&self) -> bool {
@@ -113,8 +121,10 @@ impl<B: ReplayBody> Recording<B> {
         !tape.failed && tape.sole.is_none()
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
-        self.0.lock().failed
+    /// The body's progress, as the attempt with the latest cursor sees it.
+    pub(crate) fn upload(&self) -> Upload {
+        let tape = self.0.lock();
+        tape.upload.for_copy(tape.issued - 1)
     }
 
     /// Cuts off every cursor so far, so that none can push the tape past its limit.
@@ -143,6 +153,7 @@ impl<B> Drop for Recording<B> {
 struct Cursor {
     id: u32,
     sent: u64,
+    was_read: bool,
     /// It has given everything, trailers included.
     done: bool,
 }
@@ -172,14 +183,17 @@ impl Cursor {
                 if tape.recorded.len() > tape.limit {
                     tape.stop_recording(self.id);
                 }
+                tape.upload.note_waiting();
                 return Poll::Pending;
             }
             Poll::Ready(Some(Err(error))) => {
                 tape.failed = true;
+                tape.upload.note_failed();
                 return Poll::Ready(Some(Err(Some(error))));
             }
             Poll::Ready(frame) => frame.and_then(Result::ok).map(Frame::into_data),
         };
+        tape.upload.note_moved(frame.iter().flatten().map(|data| data.len() as u64).sum());
         let Some(Ok(data)) = frame else {
             tape.trailers = frame.and_then(|frame| frame.err()?.into_trailers().ok());
             (tape.ended, self.done) = (true, true);
@@ -212,6 +226,9 @@ impl<B: ReplayBody> Playback<B> {
             return Poll::Ready(None);
         }
         let mut tape = self.tape.lock();
+        if !mem::replace(&mut self.cursor.was_read, true) {
+            tape.upload.for_copy(self.cursor.id).note_read();
+        }
         let next = self.cursor.replay(&tape).unwrap_or_else(|| self.cursor.pull(&mut tape, cx));
         self.cursor.done |= next.is_ready()
             && !tape.is_cut_off(self.cursor.id)

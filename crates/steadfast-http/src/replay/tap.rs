@@ -2,12 +2,11 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, io, mem};
+use std::{fmt, io};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use steadfast_core::BoxError;
-use steadfast_core::protocol::Progress;
 
 use super::ReplayBody;
 use super::recording::Playback;
@@ -16,29 +15,10 @@ pub(super) fn interrupted() -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, "another attempt has taken over the request body")
 }
 
-/// Starts following the progress of `body`, unless it is small and in memory.
-#[inline]
-pub(crate) fn watch<B: ReplayBody>(body: &mut B) -> Option<Progress> {
-    if body.is_in_memory() {
-        let bytes = body.size_hint().lower();
-        return (bytes >= Progress::BYTES_PER_SECOND)
-            .then(Progress::default)
-            .inspect(|new| new.advance(bytes));
-    }
-    let (progress, forwarded) = (Progress::default(), body.is_forwarded());
-    *body = B::from_tap(Tap { source: Source::Watched(mem::take(body), progress.clone()), forwarded });
-    Some(progress)
-}
-
 /// A streamed body of type `B` that is being recorded or timed. See [`ReplayBody::from_tap`].
 pub struct Tap<B> {
-    pub(super) source: Source<B>,
+    pub(super) playback: Playback<B>,
     pub(super) forwarded: bool,
-}
-
-pub(super) enum Source<B> {
-    Watched(B, Progress),
-    Played(Playback<B>),
 }
 
 impl<B: ReplayBody> Tap<B> {
@@ -52,7 +32,7 @@ impl<B: ReplayBody> Tap<B> {
 
     /// `convert` gets `None` where the attempt is cut off, and gives `None` to stall instead.
     pub(super) fn with_errors<E>(self, convert: fn(Option<B::Error>) -> Option<E>) -> Tapped<B, E> {
-        Tapped { source: self.source, convert }
+        Tapped { playback: self.playback, convert }
     }
 }
 
@@ -63,7 +43,7 @@ impl<B> fmt::Debug for Tap<B> {
 }
 
 pub(super) struct Tapped<B: Body, E> {
-    source: Source<B>,
+    playback: Playback<B>,
     convert: fn(Option<B::Error>) -> Option<E>,
 }
 
@@ -72,32 +52,17 @@ impl<B: ReplayBody, E> Body for Tapped<B, E> {
     type Error = E;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, E>>> {
-        let frame = match &mut self.source {
-            Source::Played(playback) => ready!(playback.poll_frame(cx)),
-            Source::Watched(body, progress) => {
-                let frame = ready!(Pin::new(body).poll_frame(cx));
-                let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
-                progress.advance(data.map_or(0, |data| data.len() as u64));
-                frame.map(|frame| frame.map_err(Some))
-            }
-        };
-        match frame.transpose() {
+        match ready!(self.playback.poll_frame(cx)).transpose() {
             Ok(frame) => Poll::Ready(frame.map(Ok)),
             Err(error) => (self.convert)(error).map_or(Poll::Pending, |error| Poll::Ready(Some(Err(error)))),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.source {
-            Source::Watched(body, _) => body.is_end_stream(),
-            Source::Played(playback) => playback.is_end_stream(),
-        }
+        self.playback.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.source {
-            Source::Watched(body, _) => body.size_hint(),
-            Source::Played(playback) => playback.size_hint(),
-        }
+        self.playback.size_hint()
     }
 }

@@ -1,25 +1,27 @@
 //! reqwest's request as an [`HttpRequest`].
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem;
 use std::time::Duration;
 
 use http::{Extensions, HeaderMap, Method, Uri};
 use http_body::Body as _;
-use reqwest::{Body, Request, Url};
+use reqwest::{Body, Request};
 use steadfast_core::Origin;
+use steadfast_core::protocol::Marker;
 
 use crate::marks::RequestTimeout;
-use crate::message::{HttpRequest, ReplayRequest, Target};
 use crate::replay::{ReplayBody, Tap};
+use crate::request::{Address, HttpRequest, ReplayRequest, Target};
 
 /// A request and the extensions that reqwest-middleware passes beside it.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct RequestWithExtensions(pub Request, pub Extensions);
 
 /// The two differ only in whether they have extensions.
 trait Parts {
     fn parts(&self) -> (&Request, Option<&Extensions>);
-    fn parts_mut(&mut self) -> (&mut Request, Option<&mut Extensions>);
+    fn request_mut(&mut self) -> &mut Request;
     fn with_request(&self, request: Request) -> Self;
 }
 
@@ -28,8 +30,8 @@ impl Parts for Request {
         (self, None)
     }
 
-    fn parts_mut(&mut self) -> (&mut Request, Option<&mut Extensions>) {
-        (self, None)
+    fn request_mut(&mut self) -> &mut Request {
+        self
     }
 
     fn with_request(&self, request: Request) -> Self {
@@ -42,8 +44,8 @@ impl Parts for RequestWithExtensions {
         (&self.0, Some(&self.1))
     }
 
-    fn parts_mut(&mut self) -> (&mut Request, Option<&mut Extensions>) {
-        (&mut self.0, Some(&mut self.1))
+    fn request_mut(&mut self) -> &mut Request {
+        &mut self.0
     }
 
     fn with_request(&self, request: Request) -> Self {
@@ -63,19 +65,27 @@ macro_rules! http_request {
             }
 
             fn headers_mut(&mut self) -> &mut HeaderMap {
-                self.parts_mut().0.headers_mut()
+                self.request_mut().headers_mut()
             }
 
             fn extensions(&self) -> Option<&Extensions> {
                 self.parts().1
             }
 
-            fn extensions_mut(&mut self) -> Option<&mut Extensions> {
-                self.parts_mut().1
+            fn put_marker(&mut self, marker: Marker) {
+                with_own_extensions(self.request_mut(), |extensions| extensions.insert(marker));
             }
 
-            fn uri(&self) -> Option<&Uri> {
-                None
+            fn take_marker(&mut self, at_any_cost: bool) -> Option<Marker> {
+                at_any_cost.then(|| with_own_extensions(self.request_mut(), Extensions::remove))?
+            }
+
+            fn fingerprint(&self) -> Option<u64> {
+                let mut hasher = DefaultHasher::new();
+                if !self.method().is_safe() {
+                    (self.method(), self.authority(), self.path()).hash(&mut hasher);
+                }
+                Some(hasher.finish())
             }
 
             fn path(&self) -> &str {
@@ -90,8 +100,8 @@ macro_rules! http_request {
                 Origin::url(self.parts().0.url().scheme(), self.authority())
             }
 
-            fn target(&self) -> Target {
-                target(self.parts().0.url())
+            fn target(&self, _: bool) -> Target {
+                Target { method: self.method().clone(), address: Address::Url(self.parts().0.url().clone()) }
             }
 
             fn is_bodyless(&self) -> bool {
@@ -108,11 +118,11 @@ macro_rules! http_request {
             type Body = Body;
 
             fn body_mut(&mut self) -> Option<&mut Body> {
-                self.parts_mut().0.body_mut().as_mut()
+                self.request_mut().body_mut().as_mut()
             }
 
             fn copy_with(&mut self, body: Option<Body>) -> Self {
-                let copy = copy_with(self.parts_mut().0, body);
+                let copy = copy_with(self.request_mut(), body);
                 self.with_request(copy)
             }
         }
@@ -121,13 +131,20 @@ macro_rules! http_request {
 
 http_request!(Request, RequestWithExtensions);
 
-fn target(url: &Url) -> Target {
-    if !url.has_host() {
-        return Target::Service;
-    }
-    let (scheme, authority) = (url.scheme(), url.authority());
-    Target::short(scheme, authority)
-        .unwrap_or_else(|| Target::Named(format!("{scheme}://{authority}").into()))
+/// Reaches the extensions that reqwest keeps private. They survive a trip through `http::Request`.
+fn with_own_extensions<T>(
+    request: &mut Request,
+    reach: impl FnOnce(&mut Extensions) -> Option<T>,
+) -> Option<T> {
+    // A conversion that fails takes the request with it, so it is made on a copy, which has no body.
+    let mut converted = http::Request::<Body>::try_from(copy_with(request, None)).ok()?;
+    let found = reach(converted.extensions_mut());
+    *converted.uri_mut() = Uri::from_static("http://placeholder");
+    let mut changed = Request::try_from(converted).ok()?;
+    mem::swap(changed.url_mut(), request.url_mut());
+    *changed.body_mut() = request.body_mut().take();
+    *request = changed;
+    found
 }
 
 fn copy_with(request: &mut Request, body: Option<Body>) -> Request {

@@ -5,15 +5,14 @@ use std::task::{Context, Poll};
 
 use http::Extensions;
 use reqwest::{Body, Response, ResponseBuilderExt};
-use steadfast_core::kit::{Moment, Span};
-use steadfast_core::protocol::{BodyLimits, LimitBody};
+use steadfast_core::protocol::{BodyLimits, LimitBody, Watcher};
 use steadfast_core::{Error, Report};
 
 use crate::body::ResponseBody;
 use crate::facts::HttpFacts;
-use crate::grpc::report::Stamp;
-use crate::message::{Head, Held, HttpResponse, ResponseExt};
-use crate::trace::Marked;
+use crate::grpc::wire::Flavor;
+use crate::head::Head;
+use crate::response::{Held, HttpResponse, ResponseExt};
 
 /// The response with its body in reach, and its URL kept for the way back.
 fn open(mut response: Response) -> http::Response<Body> {
@@ -37,7 +36,7 @@ impl LimitBody<Response> for HttpFacts {
 
     fn limit_body(self, response: Response, limits: impl FnOnce() -> BodyLimits) -> Response {
         let limits = limits();
-        let unlimited = limits.idle == Span::FOREVER && limits.end.at == Moment::NEVER;
+        let unlimited = limits.idle.is_none() && limits.end.is_none();
         if unlimited || response.content_length() == Some(0) {
             return response;
         }
@@ -54,10 +53,6 @@ pub enum HeldResponse {
 
 impl HttpResponse for Response {
     type Held = HeldResponse;
-
-    fn head(&self) -> Head<'_> {
-        head(self)
-    }
 
     fn hold(self, _: HttpFacts) -> HeldResponse {
         HeldResponse::Closed(self)
@@ -81,39 +76,50 @@ impl Held for HeldResponse {
         }
     }
 
-    fn whole_body(&self) -> Option<&[u8]> {
+    fn annotate(&mut self, _: HttpFacts, change: impl FnOnce(&mut Extensions)) {
+        change(match self {
+            Self::Closed(response) => response.extensions_mut(),
+            Self::Open(response) => response.extensions_mut(),
+        });
+    }
+
+    fn has_body(&self) -> bool {
         match self {
-            Self::Closed(_) => None,
-            Self::Open(response) => response.whole_body(),
+            Self::Closed(response) => response.content_length() != Some(0),
+            Self::Open(response) => response.has_body(),
         }
     }
 
-    fn attach(&mut self, _: HttpFacts, report: Report) {
-        match self {
-            Self::Closed(response) => response.extensions_mut().insert(report),
-            Self::Open(response) => response.extensions_mut().insert(report),
-        };
+    fn watch(&mut self, watcher: Box<dyn Watcher>) {
+        self.opened(|response| response.watch(watcher));
     }
 
     fn poll_buffer(&mut self, limit: usize, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        let mut response = match mem::replace(self, Self::Open(http::Response::default())) {
-            Self::Closed(response) => open(response).map(|body| ResponseBody::new(body, Stamp::NONE)),
-            Self::Open(response) => response,
-        };
-        let poll = response.poll_buffer(limit, cx);
-        *self = Self::Open(response);
-        poll
+        self.opened(|response| response.poll_buffer(limit, cx))
+    }
+
+    fn buffered(&self) -> (&[u8], bool) {
+        match self {
+            Self::Closed(_) => (&[], false),
+            Self::Open(response) => response.buffered(),
+        }
     }
 }
 
-impl Marked for Response {
-    fn parts(&mut self) -> (http::StatusCode, &mut Extensions) {
-        (self.status(), self.extensions_mut())
+impl HeldResponse {
+    fn opened<T>(&mut self, reach: impl FnOnce(&mut http::Response<ResponseBody<Body>>) -> T) -> T {
+        let mut response = match mem::replace(self, Self::Open(http::Response::default())) {
+            Self::Closed(response) => open(response).map(|body| ResponseBody::new(body, Flavor::Http, None)),
+            Self::Open(response) => response,
+        };
+        let result = reach(&mut response);
+        *self = Self::Open(response);
+        result
     }
 }
 
 impl ResponseExt for Response {
     fn report(&self) -> Report {
-        head(self).report(HttpFacts { opaque: true, ..HttpFacts::UNKNOWN })
+        HttpFacts { reqwest: Some(0), ..HttpFacts::UNKNOWN }.report(head(self))
     }
 }

@@ -6,15 +6,15 @@ use steadfast_core::{Event, InvalidSetting};
 use steadfast_http::Http;
 use tower::Layer;
 
+use crate::backoff::RetryPolicy;
 use crate::budget::RetryBudget;
 use crate::control::Control;
 use crate::layer::RetryLayer;
-use crate::policy::RetryPolicy;
 use crate::service::Retry;
 
 mod latency;
 
-pub(crate) use latency::{Latency, observe, threshold};
+pub(crate) use latency::Latencies;
 
 /// How long an attempt runs before it is hedged.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,8 +54,7 @@ impl Hedging {
     }
 
     /// Refuses settings that can't work.
-    #[doc(hidden)]
-    pub fn validate(&self) -> Result<(), InvalidSetting> {
+    pub(crate) fn validate(&self) -> Result<(), InvalidSetting> {
         if let HedgeDelay::Quantile(quantile) = self.delay {
             InvalidSetting::unless(
                 quantile > 0.0 && quantile < 1.0,
@@ -103,10 +102,12 @@ impl HedgeLayer {
     }
 
     fn unchecked(hedging: Hedging) -> Self {
-        let mut layer = RetryLayer::new(RetryPolicy { max_retries: 0, ..RetryPolicy::default() });
-        layer.configure(|settings| (settings.hedging, settings.pause_on_rate_limit) = (Some(hedging), false));
-        layer.shared.edit(|shared| shared.hedge_only = true);
-        Self(layer)
+        Self(RetryLayer::new(RetryPolicy { max_retries: 0, ..RetryPolicy::default() }).with_shared(
+            |shared| {
+                (shared.settings.hedging, shared.settings.pause_on_rate_limit) = (Some(hedging), false);
+                shared.is_hedge_only = true;
+            },
+        ))
     }
 
     fn map_http(self, change: impl FnOnce(Http) -> Http) -> Self {

@@ -15,7 +15,7 @@ where
     T: AsyncRead + AsyncWrite + Unpin + Send,
 {
     let service = service_fn(move |request| {
-        let exchange = Exchange::begin(&script, &ledger, request);
+        let exchange = Exchange::begin(&script, &ledger, request, || true);
         // hyper closes the connection when a service fails, and HTTP/1.1 has no other way to not answer.
         async move { exchange.play(|| true).await.map(declare_trailers).map_err(|_| error::no_reply()) }
     });

@@ -69,7 +69,8 @@ where
         while streams.try_join_next().is_some() {}
         while let Poll::Ready(next) = connection.poll_accept(cx) {
             let Some((request, respond)) = next.transpose()? else { return Poll::Ready(Ok(())) };
-            let exchange = Exchange::begin(&script, &ledger, request.map(RequestBody));
+            let admit = || go_away.admit(respond.stream_id().as_u32());
+            let exchange = Exchange::begin(&script, &ledger, request.map(RequestBody), admit);
             let stream = Stream { respond, go_away: go_away.clone(), commands: commands.clone() };
             streams.spawn(stream.serve(exchange));
         }

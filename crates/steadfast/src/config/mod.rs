@@ -1,25 +1,29 @@
 //! Settings from a file, and changing them while running.
 //!
-//! A config is read (`schema`, `values`), its overrides are combined (`overrides`), and each
-//! combination is laid over what the code set (`parts`). `handle` does the last step again whenever
-//! the config or the code's settings change.
+//! A config is read (`schema`, `values`), and split into tables that are checked (`check`) and indexed
+//! (`plan`). The tables that match a request are laid over what the code set (`merge`), and `lookup`
+//! remembers the result until `handle` is given a new config.
+
+use std::sync::Arc;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use steadfast_core::InvalidSetting;
 
-use crate::ResilienceLayer;
+use crate::resilience::{ResilienceLayer, Settings};
 
+mod check;
 mod fixed;
 mod handle;
-mod overrides;
-mod parts;
+mod lookup;
+mod merge;
+mod plan;
 mod schema;
+mod tables;
 mod values;
 
-pub(crate) use handle::Attached;
 pub use handle::ConfigHandle;
-use parts::Settings;
+pub(crate) use lookup::Lookup;
 
 /// Settings for a [`ResilienceLayer`], read from any format that serde reads.
 ///
@@ -69,7 +73,7 @@ impl<P: 'static> ResilienceLayer<P> {
     /// wins. It takes the place of any earlier config, and of that one's handle; only `max_origins`,
     /// `retry.key_header` and `grpc.service_config` stay until they are set again.
     pub fn with_config(self, config: &Config) -> Result<Self, InvalidSetting> {
-        Ok(ConfigHandle::new(config)?.lay_over(self.unsettled()))
+        Ok(self.following(ConfigHandle::new(config)?))
     }
 
     /// Gives a handle that replaces this layer's config while it runs.
@@ -83,15 +87,18 @@ impl<P: 'static> ResilienceLayer<P> {
     /// ```
     #[must_use]
     pub fn reloadable(self) -> (Self, ConfigHandle) {
-        let handle = ConfigHandle::reloadable(self.config.clone().map(|config| config.handle));
-        (handle.clone().lay_over(self.unsettled()), handle)
+        let handle = ConfigHandle::reloadable(self.parts.config.as_ref().map(|config| config.handle()));
+        (self.following(handle.clone()), handle)
     }
 
-    /// What the config makes of the code's settings for one request.
+    fn following(self, handle: ConfigHandle) -> Self {
+        self.edit(|parts| parts.config = Some(Arc::new(Lookup::new(handle, parts.code_settings()))))
+    }
+
+    /// What the config makes of the code's settings for one request, for the project's own tests.
     #[doc(hidden)]
     pub fn settings_for(&self, origin: &str, method: &str, path: &str) -> Settings {
         let route = steadfast_core::protocol::Route { origin: crate::Origin::parse(origin), method, path };
-        let configured = self.config.as_ref().map(|config| config.handle.settings_for(&config.code, &route));
-        configured.unwrap_or_else(|| Settings::of(self))
+        self.parts.pick(&route).map_or_else(|| self.parts.code_settings(), Arc::unwrap_or_clone)
     }
 }

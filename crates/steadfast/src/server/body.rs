@@ -46,13 +46,13 @@ pin_project! {
     /// the client reads as INTERNAL.
     pub(super) struct EndWithStatus<B> {
         #[pin]
-        inner: B,
+        inner: Option<B>,
     }
 }
 
 impl<B> EndWithStatus<B> {
     pub(super) fn new(inner: B) -> Self {
-        Self { inner }
+        Self { inner: Some(inner) }
     }
 }
 
@@ -61,8 +61,11 @@ impl<B: Body<Data = Bytes, Error = Error>> Body for EndWithStatus<B> {
     type Error = Error;
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        Poll::Ready(match ready!(self.project().inner.poll_frame(cx)) {
+        let mut slot = self.project().inner;
+        let Some(inner) = slot.as_mut().as_pin_mut() else { return Poll::Ready(None) };
+        Poll::Ready(match ready!(inner.poll_frame(cx)) {
             Some(Err(error)) if error.kind() == ErrorKind::Timeout => {
+                slot.set(None);
                 Some(Ok(Frame::trailers(super::answer::grpc_status(&error))))
             }
             frame => frame,
@@ -70,10 +73,10 @@ impl<B: Body<Data = Bytes, Error = Error>> Body for EndWithStatus<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream()
+        self.inner.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.size_hint()
+        self.inner.as_ref().map_or_else(|| SizeHint::with_exact(0), Body::size_hint)
     }
 }

@@ -13,10 +13,13 @@ use http_body::Body;
 use http_body_util::Full;
 use pin_project_lite::pin_project;
 use steadfast_breaker::{BreakerHandle, CircuitBreaker, CircuitBreakerLayer};
-use steadfast_core::{BoxError, Error, Event, Limit};
-use steadfast_http::{Forwarded, Http, grpc};
+use steadfast_core::{BoxError, Error, Event};
+use steadfast_http::Http;
+use steadfast_http::kit::{for_server, is_grpc, receive};
 use steadfast_timeout::{Timeout, TimeoutLayer};
 use tower::{Layer, Service};
+
+use crate::resilience::without_rules;
 
 mod answer;
 mod body;
@@ -47,7 +50,10 @@ type Responder = dyn Fn(&Error) -> Option<Response<Bytes>> + Send + Sync;
 ///
 /// A timeout is never 408, which clients take to mean that the request did not run.
 ///
-/// There is one breaker for each matched route or gRPC method. The handler's deadline, this layer's
+/// There is one breaker for each matched route or gRPC method. A client that stalls its upload or hangs up
+/// never counts against it.
+///
+/// The handler's deadline, this layer's
 /// or a shorter inbound `grpc-timeout`, also bounds every steadfast client call that it makes; see
 /// [`deadline`](crate::deadline).
 #[derive(Clone)]
@@ -67,7 +73,7 @@ impl Default for ServerLayer {
 impl From<TimeoutLayer> for ServerLayer {
     /// The timeout alone.
     fn from(timeout: TimeoutLayer) -> Self {
-        Self::from_parts(timeout, CircuitBreakerLayer::default().disabled())
+        Self::from_parts(timeout, without_rules(CircuitBreakerLayer::default()))
     }
 }
 
@@ -85,14 +91,10 @@ impl ServerLayer {
     }
 
     /// Uses a timeout and a breaker that you have set up.
-    pub fn from_parts(mut timeout: TimeoutLayer, breaker: CircuitBreakerLayer) -> Self {
-        timeout.configure(|settings| settings.name = Limit::Handler);
-        let inbound = breaker.get_protocol().clone().inbound();
-        Self {
-            timeout: timeout.protocol(Http::default().inbound()),
-            breaker: breaker.protocol(inbound),
-            responder: None,
-        }
+    pub fn from_parts(timeout: TimeoutLayer, breaker: CircuitBreakerLayer) -> Self {
+        let inbound = for_server(steadfast_breaker::kit::parts(&breaker).1.clone());
+        let timeout = steadfast_timeout::kit::for_handlers(timeout).protocol(for_server(Http::default()));
+        Self { timeout, breaker: breaker.protocol(inbound), responder: None }
     }
 
     /// Has a closure make the response for an error. Returning `None` keeps the default one.
@@ -124,7 +126,7 @@ impl<S> Layer<S> for ServerLayer {
 
     /// axum calls this again for each route, and sometimes for each request, so it makes no state.
     fn layer(&self, inner: S) -> Server<S> {
-        let guarded = self.breaker.around(self.breaker.get_protocol().clone(), inner);
+        let guarded = steadfast_breaker::kit::stateless_layer(&self.breaker, inner);
         let inner = self.timeout.layer(guarded);
         Server { inner, responder: self.responder.clone(), unready: None }
     }
@@ -151,7 +153,7 @@ pub struct Server<S> {
 impl<S, ReqBody, B> Service<Request<ReqBody>> for Server<S>
 where
     S: Service<Request<ReqBody>, Response = Response<B>, Error: Into<BoxError>> + Clone,
-    ReqBody: Body,
+    ReqBody: Body + 'static,
     B: ServerBody<Error: Into<BoxError>> + Send + 'static,
 {
     type Response = Response<B>;
@@ -167,12 +169,8 @@ where
     }
 
     fn call(&mut self, mut request: Request<ReqBody>) -> Self::Future {
-        let grpc = grpc::is_grpc(request.headers());
-        if !request.method().is_idempotent()
-            && (request.headers().contains_key("idempotency-key") || !cfg!(feature = "axum"))
-        {
-            request.extensions_mut().insert(Forwarded);
-        }
+        let grpc = is_grpc(request.headers());
+        receive(&mut request);
         let inner = self.unready.is_none().then(|| self.inner.call(request));
         let (unready, responder) = (self.unready.clone(), self.responder.clone());
         ServerFuture { inner, unready, responder, grpc, output: std::marker::PhantomData }
@@ -214,7 +212,7 @@ where
         };
         Poll::Ready(Ok(match result {
             Ok(response) if response.body().is_end_stream() => response.map(|_| B::default()),
-            Ok(response) if *this.grpc && grpc::is_grpc(response.headers()) => {
+            Ok(response) if *this.grpc && is_grpc(response.headers()) => {
                 response.map(|body| B::erase(EndWithStatus::new(body)))
             }
             Ok(response) => response.map(B::erase),

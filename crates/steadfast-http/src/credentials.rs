@@ -1,0 +1,42 @@
+//! The headers that say who a request is from.
+
+use http::{HeaderMap, HeaderName};
+use steadfast_core::protocol::Tenant;
+
+/// The headers that tell one tenant from another. A signature, which differs for each request, must not.
+const IDENTITIES: [&str; 8] = [
+    "authorization",
+    "proxy-authorization",
+    "cookie",
+    "x-api-key",
+    "api-key",
+    "x-goog-api-key",
+    "x-auth-token",
+    "private-token",
+];
+
+/// The tenant of a request with these headers, whose URL has this `authority`.
+pub(crate) fn tenant(authority: &str, headers: &HeaderMap) -> Tenant {
+    let userinfo = authority.rsplit_once('@').map(|(userinfo, _)| ("", userinfo.as_bytes()));
+    let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    Tenant::of(headers.filter(|(name, _)| IDENTITIES.contains(name)).chain(userinfo))
+}
+
+/// Whether a header of this name may hold a credential. APIs make up their own, so it goes by the words
+/// that they use. An idempotency key is none, and must reach whichever server runs the request.
+#[cfg_attr(not(feature = "hyper"), expect(dead_code))]
+pub(crate) fn may_be_secret(name: &str) -> bool {
+    const WORDS: [&str; 10] =
+        ["auth", "cookie", "credential", "jwt", "key", "passw", "secret", "session", "signature", "token"];
+    WORDS.iter().any(|word| name.contains(word)) && !name.contains("idempoten")
+}
+
+/// Removes what was meant for another origin: credentials, values marked as sensitive, and `Host`.
+#[cfg_attr(not(feature = "hyper"), expect(dead_code))]
+pub(crate) fn strip(headers: &mut HeaderMap) {
+    let private = headers.iter().filter(|(name, value)| value.is_sensitive() || may_be_secret(name.as_str()));
+    let names: Vec<HeaderName> = private.map(|(name, _)| name.clone()).collect();
+    for name in names.iter().chain([&http::header::HOST]) {
+        headers.remove(name);
+    }
+}

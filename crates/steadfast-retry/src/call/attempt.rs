@@ -1,0 +1,172 @@
+//! Driving an attempt until it has a result.
+
+use std::future::Future;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use steadfast_core::kit::{CallContext, Instant, Link, Pass, Pause, Witness, earliest};
+use steadfast_core::protocol::{Advice, Classify, Deadline, Facts, Resend, Upload, Verdict};
+use steadfast_core::{BoxError, Error, Limit, Phase, Scope};
+use tower::Service;
+
+use super::Call;
+use crate::guard::Guard;
+
+pub(super) enum Stage<F, H> {
+    /// Its future is in the call's slot.
+    InSlot,
+    Boxed(Pin<Box<F>>),
+    /// Its body is being read, and this many bytes have come.
+    Buffering(Box<H>, usize),
+    /// It was refused, or ran out of time.
+    Failed(Error),
+    Done,
+}
+
+pub(super) struct Attempt<F, H, A> {
+    pub(super) stage: Stage<F, H>,
+    pub(super) number: u32,
+    /// The guard's state for it, unless it was refused.
+    pub(super) guarded: Option<A>,
+    pub(super) link: Link,
+    pub(super) witness: Option<Witness>,
+    /// Its place in the release of any pause, which its result paces.
+    pub(super) passes: Vec<Pass<Scope, Pause>>,
+    /// A token paid for it.
+    pub(super) is_paid: bool,
+}
+
+impl<S, P, Req, G> Call<S, P, Req, G>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, G::Response>,
+    G: Guard<P, Req, S::Response>,
+{
+    /// When an attempt must end, for its own limit or the call's.
+    pub(super) fn deadline_of(&self, guarded: Option<&G::Attempt>) -> Option<Deadline> {
+        Deadline::earliest(self.context.due(), self.context.adjusted(guarded.and_then(G::deadline)))
+    }
+
+    /// Polls every attempt in flight. Ready with the call's result, once one of them ends it.
+    pub(crate) fn poll_attempts(
+        &mut self,
+        mut slot: Pin<&mut Option<S::Future>>,
+        wake_at: &mut Option<Instant>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<P::Output, Error>> {
+        let mut index = 0;
+        while index < self.in_flight.len() {
+            let Poll::Ready(result) = self.poll_attempt(index, slot.as_mut(), cx) else {
+                let deadline = self.deadline_of(self.in_flight[index].guarded.as_ref());
+                (*wake_at, index) = (earliest(*wake_at, deadline.map(|deadline| deadline.at)), index + 1);
+                continue;
+            };
+            let attempt = self.in_flight.remove(index);
+            if let Some(end) = self.land(attempt, result) {
+                return Poll::Ready(end);
+            }
+        }
+        Poll::Pending
+    }
+
+    /// Ready with the response, buffered if the settings ask for that, or the error.
+    fn poll_attempt(
+        &mut self,
+        index: usize,
+        mut slot: Pin<&mut Option<S::Future>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<P::Held, Error>> {
+        let (deadline, limit) =
+            (self.deadline_of(self.in_flight[index].guarded.as_ref()), self.account.settings().buffer_limit);
+        let Self { in_flight, context, facts, guard, account, history, .. } = self;
+        let Attempt { stage, guarded, link, witness, .. } = &mut in_flight[index];
+        let future = match stage {
+            Stage::InSlot => slot.as_mut().as_pin_mut(),
+            Stage::Boxed(future) => Some(future.as_mut()),
+            _ => None,
+        };
+        if let Some((future, guarded)) = future.zip(guarded.as_mut()) {
+            let result = ready!(G::run(guarded, || context.poll(deadline, cx, |cx| future.poll(cx))));
+            let response = result.map_err(|error| read_error(*facts, error.into(), link, witness.as_ref()));
+            if let Stage::InSlot = mem::replace(stage, Stage::Done) {
+                slot.set(None);
+            }
+            let mut held =
+                P::hold(*facts, guard.receive(guarded, response?, (*facts, context), history.attempts + 1));
+            if CallContext::answers_another(*facts, &account.saved, witness.as_ref(), P::details(&held)) {
+                P::doubt(*facts, &mut held);
+            }
+            if limit == 0 || P::is_stream(&held) {
+                return Poll::Ready(Ok(held));
+            }
+            guard.note_buffering(guarded);
+            *stage = Stage::Buffering(Box::new(held), 0);
+        }
+        let mut buffered = Ok(());
+        if let (Stage::Buffering(held, seen), Some(guarded)) = (&mut *stage, guarded) {
+            let poll = P::poll_buffer(held, limit, cx);
+            if mem::replace(seen, P::buffered(held)) < *seen {
+                guard.note_buffering(guarded);
+            }
+            buffered = ready!(poll);
+        }
+        Poll::Ready(match (mem::replace(stage, Stage::Done), buffered) {
+            (Stage::Buffering(held, _), Ok(())) => Ok(*held),
+            (Stage::Buffering(held, _), Err(error)) => Err(Self::with_head(error, *facts, &held)),
+            (Stage::Failed(error), _) => Err(error),
+            _ => unreachable!("an attempt is not polled after it ends"),
+        })
+    }
+
+    /// Fails the attempts whose time is up.
+    pub(crate) fn expire_attempts(&mut self, mut slot: Pin<&mut Option<S::Future>>) {
+        let now = Instant::now();
+        for index in 0..self.in_flight.len() {
+            let deadline = self.deadline_of(self.in_flight[index].guarded.as_ref());
+            let Some(deadline) = deadline.filter(|deadline| now >= deadline.at) else { continue };
+            let error = Error::expired(
+                deadline,
+                if deadline.limit == Limit::BodyIdle { Phase::Body } else { Phase::Response },
+            );
+            let stage = &mut self.in_flight[index].stage;
+            *stage = Stage::Failed(match mem::replace(stage, Stage::Done) {
+                Stage::Buffering(held, _) => Self::with_head(error, self.facts, &held),
+                Stage::InSlot => {
+                    slot.set(None);
+                    error
+                }
+                _ => error,
+            });
+        }
+    }
+
+    /// The body failed with `error`, but what its head asked of us still holds.
+    fn with_head(mut error: Error, facts: P::Facts, held: &P::Held) -> Error {
+        let (head, below, report) = (P::verdict(facts, held), P::report(held), error.report_mut());
+        (report.attempts, report.gave_up) = below.map_or((1, None), |below| (below.attempts, below.gave_up));
+        report.retry_after = head.hint.max(below.and_then(|below| below.retry_after));
+        P::routed(held).into_iter().for_each(|routed| error.set_routed(routed.clone()));
+        error.revised(|verdict| {
+            (verdict.hint, verdict.rate_limited) = (head.hint, head.rate_limited);
+            if head.advice == Advice::Refused {
+                verdict.advice = Advice::Refused;
+            }
+        })
+    }
+
+    /// The longest wait that a head has asked for, among the responses that are still being buffered.
+    pub(super) fn hint_in_flight(&self) -> Option<std::time::Duration> {
+        let hints = self.in_flight.iter().filter_map(|attempt| match &attempt.stage {
+            Stage::Buffering(held, _) => P::verdict(self.facts, held).hint,
+            _ => None,
+        });
+        self.account.settings().usable(hints.max())
+    }
+}
+
+fn read_error(facts: impl Facts, error: BoxError, link: &Link, witness: Option<&Witness>) -> Error {
+    let error = CallContext::read_error(facts, error, link, witness);
+    // It may be the error of whatever fed the body, which proves nothing of this request.
+    if link.upload.as_ref().is_some_and(Upload::has_failed) { error.revised(Verdict::doubt) } else { error }
+}

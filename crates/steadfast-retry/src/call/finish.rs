@@ -1,0 +1,118 @@
+//! Ending a call, with its report.
+
+use steadfast_core::kit::{Instant, after};
+use steadfast_core::protocol::{Classify, Delivery, Resend, Saved};
+use steadfast_core::{BoxError, Error, EventKind, GaveUp, Report};
+use tower::Service;
+
+use super::Call;
+use crate::evidence::{Evidence, recall_earlier_attempt};
+use crate::guard::Guard;
+
+impl<S, P, Req, G> Call<S, P, Req, G>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, G::Response>,
+    G: Guard<P, Req, S::Response>,
+{
+    /// Ends the call because its next attempt could not be sent.
+    pub(crate) fn fail_unsent(&mut self, error: Error) -> Result<P::Output, Error> {
+        if self.next.as_ref().is_some_and(|next| next.terms.is_paid) {
+            self.account.refund_retry();
+        }
+        let why = match error.report().gave_up {
+            Some(why) => why,
+            None if error.timed_out().is_some() => GaveUp::Deadline,
+            None if error.kind().is_rejection() => {
+                self.account.emit(EventKind::Rejected(error.kind()));
+                GaveUp::Rejected
+            }
+            None => GaveUp::NotRetryable,
+        };
+        let (verdict, kind) = (error.verdict(), Some(error.kind()));
+        let evidence = Evidence { verdict, error: kind, code: None, below: None, routed: None, asked: None };
+        self.finish(Err(error), &evidence, Some(why))
+    }
+
+    pub(super) fn finish(
+        &mut self,
+        result: Result<P::Held, Error>,
+        evidence: &Evidence,
+        gave_up: Option<GaveUp>,
+    ) -> Result<P::Output, Error> {
+        // A call that a hedge won counts with its whole time, so that winning does not pull the threshold down.
+        if let Some(since) = self.raced_since.filter(|_| evidence.succeeded()) {
+            self.account.note_latency(since);
+        }
+        self.drop_the_rest();
+        let mut report = self.report(evidence, result.as_ref().err(), gave_up);
+        if self.account.shared.is_hedge_only && self.plan().is_none() {
+            let refused = gave_up.filter(|why| *why == GaveUp::ServerRefused && self.history.launched > 1);
+            report.gave_up = evidence.below.and_then(|below| below.gave_up).or(refused);
+        } else if gave_up.is_some() {
+            self.account.emit(EventKind::GaveUp(report));
+        }
+        let result = match result {
+            Ok(mut held) => {
+                if !evidence.succeeded()
+                    || evidence.verdict.diverted
+                    || gave_up.is_some()
+                    || report.attempts > 1
+                {
+                    P::attach(self.facts, &mut held, report);
+                }
+                Ok(P::release(held))
+            }
+            Err(error) => Err(self.dress(error, report)),
+        };
+        self.account.close();
+        result
+    }
+
+    /// Gives up on the other attempts, in flight or to come.
+    fn drop_the_rest(&mut self) {
+        if !self.in_flight.is_empty() {
+            let told = self.hint_in_flight().map(|hint| after(Instant::now(), hint));
+            self.history.not_before = self.history.not_before.max(told);
+            self.history.attempts += self.in_flight.len() as u32;
+            self.history.is_ambiguous = true;
+            self.in_flight.clear();
+        }
+        self.draining = None;
+        if self.next.take().is_some() {
+            self.release_service();
+        }
+    }
+
+    fn report(&self, evidence: &Evidence, error: Option<&Error>, gave_up: Option<GaveUp>) -> Report {
+        let mut report = Report::of(&evidence.verdict);
+        report.attempts = self.history.attempts;
+        report.ambiguous = self.history.is_ambiguous && !evidence.verdict.settles();
+        report.gave_up = gave_up;
+        // What another attempt was told still holds.
+        let owed = self.history.not_before.map(|until| until - Instant::now()).filter(|owed| !owed.is_zero());
+        report.retry_after = error.and_then(Error::retry_after).or(report.retry_after).max(owed);
+        report.unsafe_method = gave_up
+            .and_then(|_| self.account.saved.method())
+            .filter(|method| matches!(*method, "POST" | "PATCH" | "CONNECT"));
+        report
+    }
+
+    /// Has the last attempt's error speak for the whole call.
+    fn dress(&mut self, mut error: Error, report: Report) -> Error {
+        if self.history.reached_server
+            && (report.attempts > 1 || error.verdict().delivery == Delivery::NotProcessed)
+        {
+            error = error.revised(recall_earlier_attempt);
+        }
+        *error.report_mut() = report;
+        self.last_error.take().iter().for_each(|earlier| error.inherit_cause(earlier));
+        if let Some(timed_out) = error.claim_timeout(self.context.own) {
+            self.guard
+                .timeout_events()
+                .unwrap_or(&self.account.shared.events)
+                .emit(None, EventKind::Timeout(timed_out));
+        }
+        self.context.hand_up(self.facts, error)
+    }
+}

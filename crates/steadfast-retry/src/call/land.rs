@@ -1,0 +1,186 @@
+//! Taking in an attempt's result: gathering the evidence, having it decided, and acting on that.
+
+use std::time::Duration;
+
+use steadfast_core::kit::{Instant, Pass, after};
+use steadfast_core::protocol::{Advice, Classify, Delivery, Health, Resend, Saved};
+use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp};
+use tower::Service;
+
+use super::Call;
+use super::attempt::Attempt;
+use super::next::Next;
+use crate::decide::{Decision, Retry, Situation, decide};
+use crate::evidence::{Asked, Evidence};
+use crate::guard::Guard;
+
+/// How long a response that was not wanted is read for.
+const DRAIN_TIME: Duration = Duration::from_millis(100);
+
+impl<S, P, Req, G> Call<S, P, Req, G>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    P: Resend<Req> + Classify<Req, G::Response>,
+    G: Guard<P, Req, S::Response>,
+{
+    /// Gives the call's result, if this attempt ends it.
+    pub(super) fn land(
+        &mut self,
+        attempt: Attempt<S::Future, P::Held, G::Attempt>,
+        mut result: Result<P::Held, Error>,
+    ) -> Option<Result<P::Output, Error>> {
+        let Attempt { number, guarded, passes, is_paid, .. } = attempt;
+        if let Some(guarded) = guarded {
+            self.guard.finish(guarded, self.facts, &mut result, self.context.due());
+        }
+        let (evidence, outcome) = Evidence::gather((&self.protocol, self.facts), &mut result);
+        let mut has_paused =
+            outcome.is_some_and(|outcome| self.account.carry_out(&outcome, result.as_ref().err()));
+        if !evidence.is_rejection() {
+            self.account.emit_attempt(number, &evidence.verdict, evidence.error);
+        }
+        // The pause comes first, so that the turns given back below release nobody into it.
+        has_paused = has_paused || self.pause_for_rate_limit(&evidence);
+        let verdict = &evidence.verdict;
+        if verdict.health == Health::Success {
+            self.account.earn();
+            passes.into_iter().for_each(Pass::succeeded);
+        } else {
+            drop(passes);
+        }
+        let was_held_back = verdict.delivery == Delivery::NotProcessed && verdict.health == Health::Neutral;
+        let is_accepted =
+            verdict.health == Health::Success && matches!(evidence.asked, None | Some(Asked::Finish(_)));
+        if is_paid && (is_accepted || was_held_back && evidence.error.is_some()) {
+            self.account.refund_retry();
+        }
+        let is_transparent = self.with_policy(|policy| policy.is_transparent(&evidence, &self.history));
+        if let Some(throttling) = self.account.throttling(self.plan()).filter(|_| !is_transparent) {
+            match &mut result {
+                Ok(held) if verdict.provisional => P::watch(held, Box::new(throttling)),
+                _ => throttling.count(verdict, self.with_policy(|policy| policy.advice(&evidence))),
+            }
+        }
+
+        if evidence.succeeded() && evidence.asked.is_none() {
+            self.history.record(&evidence, is_transparent);
+            return Some(self.finish(result, &evidence, evidence.given_up_below()));
+        }
+        let now = Instant::now();
+        let situation = self.situation(&evidence, has_paused, now);
+        let decision = self.with_policy(|policy| decide(&evidence, &self.history, policy, &situation));
+        self.history.record(&evidence, is_transparent);
+        self.remember_hint(&evidence, now);
+        match decision {
+            Decision::Finish(why) => return Some(self.finish(result, &evidence, why)),
+            Decision::AwaitOthers => self.reschedule_hedge(&evidence, now),
+            Decision::Retry(retry) => {
+                let may_go = is_transparent || self.account.is_unthrottled();
+                if !(may_go && (retry.is_free || self.account.pay_for_retry(now))) {
+                    let why = if evidence.is_rejection() { GaveUp::Rejected } else { GaveUp::Budget };
+                    return Some(self.finish(result, &evidence, Some(why)));
+                }
+                if !is_transparent {
+                    self.history.backoffs =
+                        if verdict.hint.is_some() { 0 } else { self.history.backoffs + 1 };
+                }
+                self.history.met_paused_endpoints |= evidence.error == Some(ErrorKind::Paused);
+                self.schedule_retry(retry, &situation);
+            }
+        }
+        match result {
+            Ok(held) => self.draining = Some(Box::new((held, now + DRAIN_TIME))),
+            Err(error) => {
+                self.last_error = self.last_error.take().filter(|_| evidence.is_rejection()).or(Some(error))
+            }
+        }
+        None
+    }
+
+    /// A rate limit with a hint holds other calls too, whether or not this one goes again.
+    fn pause_for_rate_limit(&self, evidence: &Evidence) -> bool {
+        let settings = self.account.settings();
+        let Some(hint) = settings.usable(evidence.verdict.hint).filter(|hint| !hint.is_zero()) else {
+            return false;
+        };
+        let pauses =
+            settings.pause_on_rate_limit && self.with_policy(|policy| policy.is_rate_limit(evidence));
+        if pauses {
+            let routed = evidence.routed.as_ref().filter(|_| !evidence.hint_is_general());
+            self.account.pause_for_rate_limit(hint, routed.and_then(|routed| routed.endpoint.as_ref()));
+        }
+        pauses
+    }
+
+    fn situation(&mut self, evidence: &Evidence, has_paused: bool, now: Instant) -> Situation {
+        // A failover service that was told nothing began a record of its own.
+        let theirs = evidence.routed.as_ref().map(|routed| &routed.tried);
+        self.tried = self.tried.take().or_else(|| theirs.cloned());
+        Situation {
+            now,
+            deadline: self.context.due().map(|deadline| deadline.at),
+            repeat: self.account.saved.repeat(),
+            is_replayable: self.account.saved.is_replayable(),
+            others_in_flight: !self.in_flight.is_empty(),
+            can_tie_key: theirs.zip(self.tried.as_ref()).is_none_or(|(theirs, ours)| ours.is(theirs)),
+            has_paused,
+            held_until: self.account.held_until(now),
+            roll: self.account.shared.rng.roll(),
+        }
+    }
+
+    /// Notes who asked the call to stay away, where every layer that resends it can see.
+    fn remember_hint(&mut self, evidence: &Evidence, now: Instant) {
+        let Some(until) = self.account.settings().usable(evidence.verdict.hint).map(|hint| after(now, hint))
+        else {
+            return;
+        };
+        let endpoint = evidence
+            .routed
+            .as_ref()
+            .filter(|_| !evidence.hint_is_general())
+            .and_then(|routed| routed.endpoint.as_ref());
+        if endpoint.is_none() {
+            self.history.not_before = self.history.not_before.max(Some(until));
+        }
+        self.tried.iter().for_each(|tried| tried.stay_away(endpoint, until));
+    }
+
+    fn schedule_retry(&mut self, retry: Retry, situation: &Situation) {
+        self.account.saved.supersede();
+        self.release_service();
+        if retry.ties_key {
+            self.tie_key();
+        }
+        if retry.is_counted {
+            self.history.retries += 1;
+            let at = situation.held_until.ok().flatten().map_or(retry.at, |held| held.max(retry.at));
+            self.account.emit(EventKind::retry(self.history.retries, at - situation.now));
+        }
+        self.next = Some(Box::new(Next::retry(retry, situation)));
+    }
+
+    /// Keeps the rest of the call at the endpoint that has seen its idempotency key.
+    pub(super) fn tie_key(&mut self) {
+        self.history.is_key_tied = true;
+        self.tried.get_or_insert_default().tie_key();
+    }
+
+    /// An attempt failed while others are in flight.
+    fn reschedule_hedge(&mut self, evidence: &Evidence, now: Instant) {
+        let advice = self.with_policy(|policy| policy.advice(evidence));
+        let was_untried = evidence.below.is_none_or(|below| below.attempts == 0) && evidence.routed.is_some();
+        if advice == Advice::Refused || evidence.given_up_below().is_some() && !was_untried {
+            self.next = None;
+        }
+        // Under a gRPC policy, a failure that is not fatal brings the next hedge forward.
+        let hurries = self.plan().is_some() && advice == Advice::Authorised;
+        if let Some(next) = &mut self.next {
+            next.at = if hurries { now } else { next.at }.max(self.history.not_before.unwrap_or(now));
+        }
+        // A hedge that is put off must not keep what it had reserved.
+        if self.next.as_ref().is_none_or(|next| next.at > now) {
+            self.release_service();
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Timing the wait for an inner service's readiness.
+//!
+//! In tower, an error from `poll_ready` ends a service for good. So when the limit passes, the layer
+//! reports ready, and the call that follows fails unsent.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use steadfast_core::kit::{CallContext, Instant, Timer};
+use steadfast_core::protocol::Deadline;
+
+/// How long after a wait has ended its caller may still come back for it.
+const LATEST_RETURN: Duration = Duration::from_secs(1);
+
+/// One service's wait for readiness, which its next call pays for.
+#[derive(Debug, Default)]
+pub struct Readiness(Option<Box<Wait>>);
+
+#[derive(Debug)]
+struct Wait {
+    began: Instant,
+    deadline: Option<Deadline>,
+    /// How many waits in a row ran out before this one.
+    earlier_expiries: u32,
+    state: State,
+}
+
+#[derive(Debug)]
+enum State {
+    Waiting(Pin<Box<Timer>>),
+    Ready(Instant),
+    Expired,
+    /// It expired, and its call has failed.
+    Spent,
+}
+
+impl Wait {
+    /// Whoever was waiting would have come back by now. So they left, and what comes is a new call.
+    fn is_stale(&self, now: Instant) -> bool {
+        let became_ready = if let State::Ready(at) = self.state { Some(at) } else { None };
+        let ended = steadfast_core::kit::earliest(became_ready, self.deadline.map(|deadline| deadline.at));
+        ended.is_some_and(|ended| now >= ended + LATEST_RETURN)
+    }
+}
+
+impl Readiness {
+    /// Takes what the inner service's `poll_ready` gave. `limit` gives the deadline of a wait that
+    /// begins at some moment.
+    pub fn poll<E>(
+        &mut self,
+        inner: Poll<Result<(), E>>,
+        limit: impl FnOnce(Instant) -> Option<Deadline>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), E>> {
+        if inner.is_pending() {
+            return self.keep_waiting(limit, cx).map(Ok);
+        }
+        self.0.take_if(|wait| matches!(wait.state, State::Spent));
+        if let Some(wait) = self.0.as_mut().filter(|wait| !matches!(wait.state, State::Ready(_))) {
+            wait.state = State::Ready(Instant::now());
+        }
+        inner
+    }
+
+    fn keep_waiting(
+        &mut self,
+        limit: impl FnOnce(Instant) -> Option<Deadline>,
+        cx: &mut Context<'_>,
+    ) -> Poll<()> {
+        let now = Instant::now();
+        let new = |earlier_expiries| {
+            let deadline = Deadline::earliest(CallContext::ambient_deadline(), limit(now));
+            let state = State::Waiting(Box::pin(Timer::default()));
+            Box::new(Wait { began: now, deadline, earlier_expiries, state })
+        };
+        let wait = match self.0.take().filter(|wait| !wait.is_stale(now)) {
+            // Behind a `Buffer`, callers come one at a time, and we can't see how long each has queued.
+            // Once two limits have passed, those who follow at once have most likely waited as long.
+            Some(wait) if matches!(wait.state, State::Spent) && wait.earlier_expiries == 0 => new(1),
+            Some(wait) => wait,
+            None => new(0),
+        };
+        let wait = self.0.insert(wait);
+        if let State::Ready(_) = wait.state {
+            wait.state = State::Waiting(Box::pin(Timer::default()));
+        }
+        if let State::Waiting(timer) = &mut wait.state {
+            ready!(timer.as_mut().poll_until(wait.deadline.map(|deadline| deadline.at), cx));
+        }
+        wait.state = State::Expired;
+        Poll::Ready(())
+    }
+
+    /// For a call: how long it waited, or the deadline that passed while the service was still not ready.
+    pub fn take(&mut self, now: Instant) -> Result<Duration, Deadline> {
+        let Some(mut wait) = self.0.take() else { return Ok(Duration::ZERO) };
+        match (&wait.state, wait.deadline) {
+            (State::Expired, Some(deadline)) => {
+                wait.state = State::Spent;
+                self.0 = Some(wait);
+                Err(deadline)
+            }
+            (State::Ready(at), _) if !wait.is_stale(now) => Ok(*at - wait.began),
+            _ => Ok(Duration::ZERO),
+        }
+    }
+}
+
+impl Clone for Readiness {
+    /// A retry layer above swaps its service for a clone at each call, so a run of expiries is kept.
+    fn clone(&self) -> Self {
+        let expired = self.0.as_deref().filter(|wait| matches!(wait.state, State::Expired | State::Spent));
+        Self(expired.map(|wait| Box::new(Wait { state: State::Spent, ..*wait })))
+    }
+}

@@ -1,0 +1,142 @@
+//! The breaker and the attempt's time limit, as the retry loop meets them.
+
+use std::sync::Arc;
+use std::task::Context;
+
+use steadfast_breaker::kit::{Permit, Waiting};
+use steadfast_core::kit::{CallContext, Instant, finite};
+use steadfast_core::protocol::{BodyLimits, Classify, Deadline, Events, LimitBody, Locate, Protocol};
+use steadfast_core::{DEFAULT_TIMEOUT, Error, EventKind, Limit};
+use steadfast_retry::kit::{Admit, Guard, Sending};
+use steadfast_timeout::kit::{Limits, Sent};
+
+use super::parts::{Parts, Settings};
+
+/// One call's guard.
+pub(super) struct Protection<P> {
+    pub(super) parts: Arc<Parts>,
+    pub(super) picked: Option<Arc<Settings>>,
+    pub(super) limits: Limits,
+    /// The breaker has a classifier of its own.
+    pub(super) breaker_protocol: P,
+    pub(super) service_id: u32,
+    /// Someone gave the call more time than the default, so a reply may take that long.
+    pub(super) is_patient: bool,
+    pub(super) waiting: Waiting,
+}
+
+pub(super) struct Protected<T: Locate> {
+    permit: Permit<T>,
+    sent: Sent,
+    deadline: Option<Deadline>,
+}
+
+impl<P> Protection<P> {
+    pub(super) fn is_patient(call_limit: std::time::Duration) -> bool {
+        finite(call_limit) > Some(DEFAULT_TIMEOUT)
+    }
+
+    /// The limit on an attempt that is sent `now`. The default one is there to bring on a retry, and gives
+    /// way to any word on how long a reply may take.
+    fn attempt_limit(&self, could_retry: bool, now: Instant) -> Option<Deadline> {
+        let (_, attempt) = self.parts.timeouts(self.picked.as_deref());
+        let is_wanted =
+            !attempt.is_default || could_retry && !self.is_patient && self.limits.whole_call.is_none();
+        attempt.deadline(now).filter(|_| is_wanted && !self.limits.is_overridden)
+    }
+}
+
+impl<P, Req, Res> Guard<P, Req, Res> for Protection<P>
+where
+    P: Protocol<Req, Facts: LimitBody<Res>>,
+{
+    type Attempt = Protected<P::Target>;
+    type Response = <P::Facts as LimitBody<Res>>::Limited;
+
+    fn admit(
+        &mut self,
+        sending: Sending<'_, P, Req>,
+        cx: Option<&mut Context<'_>>,
+    ) -> Result<Admit<Self::Attempt>, Error> {
+        let Sending { protocol: (protocol, facts), request, context, link, could_retry, now } = sending;
+        if link.is_resend() {
+            // The config may have been reloaded since the call began.
+            self.picked = self.parts.pick_for(protocol, request);
+        }
+        let (breakers, picked) =
+            (self.parts.breakers.clone(), self.picked.as_ref().map(|picked| picked.breaker.clone()));
+        let mut permit =
+            Permit::new(breakers, picked, self.service_id, (protocol, facts, request), link, now);
+        let due = context.due();
+        permit.allow_for(due);
+        if let Some(again) = self.waiting.acquire(&mut permit, now, due, cx)? {
+            return Ok(Admit::Later(again));
+        }
+        let sent = self.parts.connections.send(permit.target(), now, || protocol.capture_connection(request));
+        Ok(Admit::Now(Protected { permit, sent, deadline: self.attempt_limit(could_retry, now) }))
+    }
+
+    fn receive(
+        &self,
+        attempt: &mut Self::Attempt,
+        response: Res,
+        (facts, context): (P::Facts, &CallContext),
+        number: u32,
+    ) -> Self::Response {
+        self.parts.connections.answered(
+            attempt.permit.target(),
+            &attempt.sent,
+            facts.is_multiplexed(&response),
+        );
+        facts.limit_body(response, || BodyLimits {
+            attempts: Some(number),
+            ..self.limits.for_body(context, &self.parts.timeout_events)
+        })
+    }
+
+    fn finish(
+        &self,
+        attempt: Self::Attempt,
+        facts: P::Facts,
+        result: &mut Result<P::Held, Error>,
+        deadline: Option<Deadline>,
+    ) where
+        P: Classify<Req, Self::Response>,
+    {
+        if let Err(error) = result {
+            self.parts.connections.failed(attempt.permit.target(), &attempt.sent, error);
+            if let Some(timed_out) = error.claim_timeout(attempt.deadline) {
+                self.parts.timeout_events.emit(None, EventKind::Timeout(timed_out));
+            }
+        }
+        attempt.permit.judge(
+            (&self.breaker_protocol, facts),
+            result.as_mut().map_err(|error| &*error),
+            deadline,
+        );
+    }
+
+    fn deadline(attempt: &Self::Attempt) -> Option<Deadline> {
+        attempt.deadline
+    }
+
+    /// Until the body is whole it can still be retried, so the attempt's limit times each gap in it.
+    fn note_buffering(&self, attempt: &mut Self::Attempt) {
+        let (call, _) = self.parts.timeouts(self.picked.as_deref());
+        let limit = attempt.deadline.filter(|_| call.idle.is_none());
+        attempt.deadline =
+            limit.and_then(|limit| Deadline::new(Instant::now(), limit.length, Limit::BodyIdle));
+    }
+
+    fn run<R>(attempt: &Self::Attempt, inner: impl FnOnce() -> R) -> R {
+        attempt.permit.run(inner)
+    }
+
+    fn readiness_limit(&self, now: Instant) -> Option<Deadline> {
+        self.parts.timeouts(self.picked.as_deref()).1.deadline(now)
+    }
+
+    fn timeout_events(&self) -> Option<&Events> {
+        Some(&self.parts.timeout_events)
+    }
+}
