@@ -128,6 +128,12 @@ impl Stack {
         (stack, client)
     }
 
+    /// Over failover a rate limit pauses one endpoint, which the backend checks. Finding them all paused
+    /// sends nothing, and the first time it uses up no retry.
+    fn is_over_failover(&self, at: usize) -> bool {
+        self.parts[at..].contains(&Part::Failover)
+    }
+
     pub fn has_foreign_part(&self) -> bool {
         self.parts.iter().any(Part::is_foreign)
     }
@@ -171,7 +177,8 @@ impl Stack {
             }
             Part::Hedge => {
                 let (hedging, controlled) = (self.hedging(), self.control());
-                let inner = spy::below_resender(&world, &controlled, 1 + hedging.max_hedges, None, inner);
+                let attempts = 1 + hedging.max_hedges + u32::from(self.is_over_failover(at));
+                let inner = spy::below_resender(&world, &controlled, attempts, None, inner);
                 let layer = HedgeLayer::new(hedging).unwrap().replay_limit(world.pick(&[64, 1 << 18]));
                 let layer = layer.protocol(self.rules()).with_control(controlled.control).seed(at as u64);
                 spy::above_resender(boxed(layer.on_event(self.listener(at)).layer(inner)))
@@ -273,9 +280,7 @@ impl Stack {
         }
         world.note(format_args!("[{at}] {policy:?} {hedging:?} buffer={buffer} classifies={classifies}"));
 
-        // Over failover a rate limit pauses one endpoint, which the backend checks. Finding them all
-        // paused uses up no retry the first time.
-        let over_failover = self.parts[at..].contains(&Part::Failover);
+        let over_failover = self.is_over_failover(at);
         let attempts = 1
             + policy.max_retries
             + hedging.map_or(0, |hedging| hedging.max_hedges)

@@ -42,8 +42,14 @@ async fn each_nested_service_has_a_breaker_of_its_own() {
             .nest_service("/healthy", answer(StatusCode::OK))
     };
     let mut cases = Cases::default();
-    for (prefix, app) in [("", mounts()), ("/v1", Router::new().nest("/v1", mounts()))] {
-        let app = app.layer(ServerLayer::default());
+    let by_count =
+        || CircuitBreakerLayer::default().open_when([steadfast::OpenRule::Consecutive(10)]).unwrap();
+    for (prefix, app, layer) in [
+        ("", mounts(), ServerLayer::default()),
+        ("", mounts(), by_count().into()),
+        ("/v1", Router::new().nest("/v1", mounts()), ServerLayer::default()),
+    ] {
+        let app = app.layer(layer);
         let status = async |path: String| {
             let request = Request::get(format!("{prefix}{path}")).body(axum::body::Body::empty()).unwrap();
             app.clone().oneshot(request).await.unwrap().status().as_u16()

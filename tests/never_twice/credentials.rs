@@ -117,7 +117,7 @@ async fn a_redirect_within_the_origin_keeps_its_secrets() {
 
 #[tokio::test]
 async fn an_idempotency_key_follows_a_redirect_so_that_a_retry_is_still_safe_there() {
-    let (mut cases, name) = (Cases::default(), "x-once");
+    let (mut cases, name) = (Cases::default(), "x-request-key");
     for follower in FOLLOWERS {
         for generated in [false, true] {
             let other = Server::start(Reply::ok()).await;

@@ -130,12 +130,8 @@ where
         Poll::Ready(match permit.run(|| context.poll(context.due(), cx, |cx| inner.poll(cx))) {
             Poll::Ready(Ok(response)) => {
                 let mut held = P::hold(*facts, response);
-                if CallContext::answers_another(
-                    *facts,
-                    permit.target(),
-                    this.witness.as_ref(),
-                    P::details(&held),
-                ) {
+                if context.answers_another(*facts, permit.target(), this.witness.as_ref(), P::details(&held))
+                {
                     P::doubt(*facts, &mut held);
                 }
                 Ok(held)

@@ -101,7 +101,9 @@ impl<T: Locate> Permit<T> {
     }
 
     fn resource(&self) -> Option<Resource<'_>> {
-        self.target.resource().filter(|_| self.settings().has_default_rule())
+        // A server's requests that match no route, such as those to nested services, have only their paths.
+        let is_unrouted = || self.is_inbound && self.target.origin() == Origin::SERVICE;
+        self.target.resource().filter(|_| self.settings().has_default_rule() || is_unrouted())
     }
 
     pub(crate) fn emit(&self, kind: EventKind<'_>) {

@@ -100,14 +100,18 @@ impl CallContext {
         if let Some(announced) = self.announced {
             protocol.announce(&mut request, facts, announced);
         }
-        let mut witness = None;
-        if facts.carries_marker() && (facts.may_take_effect() || link.has_news() || !self.is_outermost) {
-            let (marker, watching) = Marker::new(link.clone());
+        let may_take_effect = facts.may_take_effect() || link.may_take_effect;
+        let is_needed = match facts.carries_marker() {
+            true => may_take_effect || link.has_news() || !self.is_outermost,
+            // Only a failover service will look for it.
+            false => link.routing.is_some() || link.upload.is_some(),
+        };
+        let witness = is_needed.then(|| {
+            let (marker, witness) = Marker::new(Link { may_take_effect, ..link.clone() });
             protocol.put_marker(&mut request, marker);
-            witness = Some(watching);
-        } else if link.routing.is_some() || link.upload.is_some() {
-            protocol.put_marker(&mut request, Marker::new(link.clone()).0);
-        }
+            witness
+        });
+        let witness = witness.filter(|_| facts.carries_marker());
         let ambient =
             Ambient { deadline, announced: self.announced, during: During::Call { attempt: link.attempt } };
         (ambient.scope(|| service.call(request)), witness)
@@ -128,7 +132,10 @@ impl CallContext {
     /// Any error from the inner service as the one flat [`Error`], claiming no more than was seen.
     pub fn read_error(facts: impl Facts, error: BoxError, link: &Link, witness: Option<&Witness>) -> Error {
         let (error, from_client) = match error.downcast::<Error>() {
-            Ok(ours) if facts.may_take_effect() && !ours.is_about(facts.fingerprint()) => {
+            Ok(ours)
+                if (facts.may_take_effect() || link.may_take_effect)
+                    && !ours.is_about(facts.fingerprint()) =>
+            {
                 (ours.of_another_call(), false)
             }
             Ok(ours) => (*ours, false),
@@ -143,6 +150,7 @@ impl CallContext {
     /// Whether `response` answers a later request than the one that went to `target`: the follow-up to a
     /// redirect, say, or another call's. Its status then says nothing of whether ours ran.
     pub fn answers_another(
+        &self,
         facts: impl Facts,
         target: &impl Locate,
         witness: Option<&Witness>,
@@ -151,7 +159,8 @@ impl CallContext {
         let is_foreign = |witness: &Witness| {
             witness.saw_resend() || facts.has_report(response) && !witness.was_handed_on()
         };
-        facts.may_take_effect() && (witness.is_some_and(is_foreign) || target.was_diverted(response))
+        (facts.may_take_effect() || self.link.may_take_effect)
+            && (witness.is_some_and(is_foreign) || target.was_diverted(response))
     }
 
     /// An error as it leaves the layer.

@@ -1,6 +1,6 @@
 //! The headers that say who a request is from.
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use steadfast_core::protocol::Tenant;
 
 /// The headers that tell one tenant from another. A signature, which differs for each request, must not.
@@ -24,7 +24,6 @@ pub(crate) fn tenant(authority: &str, headers: &HeaderMap) -> Tenant {
 
 /// Whether a header of this name may hold a credential. APIs make up their own, so it goes by the words
 /// that they use. An idempotency key is none, and must reach whichever server runs the request.
-#[cfg_attr(not(feature = "hyper"), expect(dead_code))]
 pub(crate) fn may_be_secret(name: &str) -> bool {
     const WORDS: [&str; 10] =
         ["auth", "cookie", "credential", "jwt", "key", "passw", "secret", "session", "signature", "token"];
@@ -32,10 +31,12 @@ pub(crate) fn may_be_secret(name: &str) -> bool {
 }
 
 /// Removes what was meant for another origin: credentials, values marked as sensitive, and `Host`.
-#[cfg_attr(not(feature = "hyper"), expect(dead_code))]
-pub(crate) fn strip(headers: &mut HeaderMap) {
+/// The idempotency `key` stays, or a retry would run twice there.
+#[cfg(feature = "hyper")]
+pub(crate) fn strip(headers: &mut HeaderMap, key: Option<crate::marks::KeyHeader>) {
     let private = headers.iter().filter(|(name, value)| value.is_sensitive() || may_be_secret(name.as_str()));
-    let names: Vec<HeaderName> = private.map(|(name, _)| name.clone()).collect();
+    let mut names: Vec<_> = private.map(|(name, _)| name.clone()).collect();
+    names.retain(|name| key.as_ref().is_none_or(|key| key.0 != *name));
     for name in names.iter().chain([&http::header::HOST]) {
         headers.remove(name);
     }

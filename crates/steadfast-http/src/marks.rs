@@ -22,3 +22,9 @@ pub struct RequestTimeout(pub Duration);
 /// It holds the progress of the body that the stranger is sending, if there is one.
 #[derive(Clone, Debug)]
 pub(crate) struct Forwarded(pub(crate) Option<Upload>);
+
+/// Names the header that holds a request's idempotency key, where a redirect would take it for a credential.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyHeader(
+    #[cfg_attr(not(feature = "hyper"), expect(dead_code))] pub(crate) http::HeaderName,
+);

@@ -84,7 +84,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
     }
 
     fn put_marker(&self, request: &mut Req, marker: Marker) {
-        request.put_marker(marker);
+        request.insert_extension(marker);
     }
 
     fn take_marker(&self, request: &mut Req) -> Option<Marker> {

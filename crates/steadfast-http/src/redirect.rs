@@ -191,7 +191,8 @@ impl<P: Policy<B, E>, B: ReplayBody, E> Policy<B, E> for Guarded<P> {
 
     fn on_request(&mut self, request: &mut Request<B>) {
         if self.has_left_origin {
-            credentials::strip(request.headers_mut());
+            let key = request.extensions().get().cloned();
+            credentials::strip(request.headers_mut(), key);
         }
         self.policy.on_request(request);
     }

@@ -102,7 +102,9 @@ pub trait HttpRequest {
     fn origin(&self) -> Origin<'_>;
     fn target(&self, inbound: bool) -> Target;
     fn is_bodyless(&self) -> bool;
-    fn put_marker(&mut self, marker: Marker);
+    fn insert_extension(&mut self, value: impl Clone + Send + Sync + 'static)
+    where
+        Self: Sized;
     /// `at_any_cost`: also where that means converting the request.
     fn take_marker(&mut self, at_any_cost: bool) -> Option<Marker>;
 
@@ -178,8 +180,8 @@ impl<B: Body> HttpRequest for Request<B> {
         self.body().is_end_stream()
     }
 
-    fn put_marker(&mut self, marker: Marker) {
-        self.extensions_mut().insert(marker);
+    fn insert_extension(&mut self, value: impl Clone + Send + Sync + 'static) {
+        self.extensions_mut().insert(value);
     }
 
     fn take_marker(&mut self, _: bool) -> Option<Marker> {

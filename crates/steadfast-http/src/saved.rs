@@ -11,7 +11,7 @@ use crate::attempt::RequestHead;
 use crate::credentials;
 use crate::facts::HttpFacts;
 use crate::grpc::wire;
-use crate::marks::{Forwarded, Repeatable};
+use crate::marks::{Forwarded, KeyHeader, Repeatable};
 use crate::replay::{Recording, ReplayBody};
 use crate::request::ReplayRequest;
 use crate::rules::{Http, IDEMPOTENCY_KEY};
@@ -39,6 +39,9 @@ impl<Req: ReplayRequest> SavedRequest<Req> {
     pub(crate) fn new(http: &Http, request: &mut Req, facts: &mut HttpFacts, options: &SaveOptions) -> Self {
         let repeat = repeat(http, request, facts, options);
         facts.safe &= repeat != Repeat::Forbidden;
+        if repeat == Repeat::Keyed && credentials::may_be_secret(http.key_name().as_str()) {
+            request.insert_extension(KeyHeader(http.key_name().clone()));
+        }
         let tag = request.extensions().and_then(Extensions::get::<Tag>).cloned();
         let tag = tag.or_else(|| http.rules.as_ref()?.tagger.as_ref()?(RequestHead(request))).map(Box::new);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use steadfast_core::protocol::{Classify, Delivery, Facts, Routed, Verdict};
+use steadfast_core::protocol::{Alternative, Classify, Delivery, Facts, Routed, Verdict};
 use steadfast_core::{Code, Error, ErrorKind, GaveUp, Outcome, Report, Ruling};
 
 /// What the user's classifier wants for this call.
@@ -81,6 +81,17 @@ impl Evidence {
     /// Whether a layer on our own side refused to make the attempt.
     pub(crate) fn is_rejection(&self) -> bool {
         self.error.is_some_and(ErrorKind::is_rejection)
+    }
+
+    /// How long the layer that refused the attempt will go on refusing.
+    pub(crate) fn refused_for(&self) -> Option<Duration> {
+        self.below.filter(|_| self.is_rejection())?.retry_after
+    }
+
+    /// Whether the endpoint would not take the attempt, and another might.
+    pub(crate) fn can_go_elsewhere(&self) -> bool {
+        let is_unavailable = self.is_rejection() || self.error == Some(ErrorKind::Unready);
+        is_unavailable && self.routed.as_ref().is_some_and(|routed| routed.alternative != Alternative::None)
     }
 
     /// Whether some attempt that a layer below made may have run, and none has settled that.

@@ -25,7 +25,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 ///
 /// - [`refused`](Self::refused), [`go_away`](Self::go_away) and anything
 ///   [`before_body`](Self::before_body);
-/// - 501, 505 and every 4xx but 408;
+/// - 501, 505 and every 4xx but 408, 444, 460 and 499;
 /// - a [`grpc_status`](Self::grpc_status) that rejects the call.
 ///
 /// A request whose body breaks off while it is being read gets no reply. It never runs, unless the reply is
@@ -108,7 +108,7 @@ impl Reply {
         assert!((200..1000).contains(&status), "{status} is not a final HTTP status");
         Self {
             status: StatusCode::from_u16(status).expect("the range was checked"),
-            declines: matches!(status, 400..=407 | 409..=499 | 501 | 505),
+            declines: matches!(status, 400..=499 | 501 | 505) && !matches!(status, 408 | 444 | 460 | 499),
             ..Self::ok()
         }
     }

@@ -84,7 +84,7 @@ where
         let error = match context.poll(context.due(), cx, |cx| future.poll(cx)) {
             Poll::Ready(Ok(mut response)) => {
                 shared.connections.answered(target, sent, facts.is_multiplexed(&response));
-                if CallContext::answers_another(*facts, target, witness.as_ref(), X::details(&response)) {
+                if context.answers_another(*facts, target, witness.as_ref(), X::details(&response)) {
                     facts.doubt(&mut response);
                 }
                 this.state.set(State::Done);

@@ -21,6 +21,8 @@ pub use witness::{Marker, Witness};
 pub struct Link {
     /// Which of its call's attempts this is, from 1. `None` with no retry or hedge layer above.
     pub attempt: Option<u32>,
+    /// A layer above knows that running it could change something, whatever its method.
+    pub may_take_effect: bool,
     /// It waited for the service under a deadline from above, so a limit below must not charge it again.
     pub has_queued: bool,
     /// A layer above is following the service owner's policy, so one below must not as well.

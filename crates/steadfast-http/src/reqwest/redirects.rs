@@ -117,7 +117,9 @@ impl Redirects {
             }
             if copy.url().origin() != origin {
                 has_left_origin = true;
-                credentials::strip(copy.headers_mut());
+                let key =
+                    super::request::with_own_extensions(&mut copy, |extensions| extensions.get().cloned());
+                credentials::strip(copy.headers_mut(), key);
             }
             request = copy;
         }

@@ -72,8 +72,8 @@ macro_rules! http_request {
                 self.parts().1
             }
 
-            fn put_marker(&mut self, marker: Marker) {
-                with_own_extensions(self.request_mut(), |extensions| extensions.insert(marker));
+            fn insert_extension(&mut self, value: impl Clone + Send + Sync + 'static) {
+                with_own_extensions(self.request_mut(), |extensions| extensions.insert(value));
             }
 
             fn take_marker(&mut self, at_any_cost: bool) -> Option<Marker> {
@@ -132,7 +132,7 @@ macro_rules! http_request {
 http_request!(Request, RequestWithExtensions);
 
 /// Reaches the extensions that reqwest keeps private. They survive a trip through `http::Request`.
-fn with_own_extensions<T>(
+pub(super) fn with_own_extensions<T>(
     request: &mut Request,
     reach: impl FnOnce(&mut Extensions) -> Option<T>,
 ) -> Option<T> {

@@ -94,7 +94,7 @@ where
             }
             let mut held =
                 P::hold(*facts, guard.receive(guarded, response?, (*facts, context), history.attempts + 1));
-            if CallContext::answers_another(*facts, &account.saved, witness.as_ref(), P::details(&held)) {
+            if context.answers_another(*facts, &account.saved, witness.as_ref(), P::details(&held)) {
                 P::doubt(*facts, &mut held);
             }
             if limit == 0 || P::is_stream(&held) {

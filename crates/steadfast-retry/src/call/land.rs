@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use steadfast_core::kit::{Instant, Pass, after};
-use steadfast_core::protocol::{Advice, Classify, Delivery, Health, Resend, Saved};
+use steadfast_core::protocol::{Advice, Classify, Delivery, Health, Resend, Saved, TriedEndpoints};
 use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp};
 use tower::Service;
 
@@ -116,6 +116,10 @@ where
         // A failover service that was told nothing began a record of its own.
         let theirs = evidence.routed.as_ref().map(|routed| &routed.tried);
         self.tried = self.tried.take().or_else(|| theirs.cloned());
+        // A layer below may have been told to wait, and been cut short before it could say so.
+        let was_cut_short = evidence.error == Some(ErrorKind::Timeout);
+        let told_below = self.tried.as_ref().filter(|_| was_cut_short).and_then(TriedEndpoints::not_before);
+        self.history.not_before = self.history.not_before.max(told_below);
         Situation {
             now,
             deadline: self.context.due().map(|deadline| deadline.at),

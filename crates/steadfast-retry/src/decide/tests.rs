@@ -1,6 +1,6 @@
 use steadfast_core::GaveUp::*;
 use steadfast_core::protocol::{Health, Plan, Routed, Schedule, Unsent, Verdict};
-use steadfast_core::{Code, Error, Report};
+use steadfast_core::{Code, Error, OwnedOrigin, Report};
 
 use super::Decision::{AwaitOthers, Finish};
 use super::Destination::{After, Any, Untried};
