@@ -1,12 +1,11 @@
 //! One attempt's dealings with its circuits: asking to pass, and saying whose fault its result was.
 
-use std::mem::DropGuard;
 use std::sync::Arc;
 use std::task::Context;
 use std::time::Duration;
 
 use steadfast_core::kit::atomic::Ordering;
-use steadfast_core::kit::{Changes, Instant, Link, after, thread};
+use steadfast_core::kit::{Changes, Instant, Link, after};
 use steadfast_core::protocol::{
     Alternative, Classify, Deadline, Delivery, Facts, Health, Locate, Protocol, RequestLimit, Route, Upload,
     Verdict, Watcher,
@@ -131,8 +130,7 @@ impl<T: Locate> Permit<T> {
             _ if self.settings().rules.is_empty() => None,
             Some(BreakerState::ForcedOpen) => return Err(Blocked { until: None, is_probing: false }),
             None if !self.all_is_well() => {
-                caller.is_inside_probe =
-                    state.probing_threads.lock().iter().any(|id| *id == thread::current().id());
+                caller.is_inside_probe = state.is_inside_probe();
                 let admitted = self.shared.step(self.origin(), self.settings(), false, |tree, step| {
                     tree.admit(self.resource(), caller, step)
                 });
@@ -144,6 +142,7 @@ impl<T: Locate> Permit<T> {
     }
 
     /// The error for an attempt that was turned away.
+    #[cold]
     pub(crate) fn reject(&self, blocked: Blocked, now: Instant) -> Error {
         self.emit(EventKind::Rejected(ErrorKind::CircuitOpen));
         Error::rejected(ErrorKind::CircuitOpen, blocked.until.map(|until| until - now))
@@ -156,16 +155,7 @@ impl<T: Locate> Permit<T> {
     /// Runs the inner service's `call` or `poll`. A probe may make calls of its own through this layer,
     /// for a token say, and they must pass or the breaker could never close.
     pub fn run<R>(&self, inner: impl FnOnce() -> R) -> R {
-        let threads = &self.shared.state.probing_threads;
-        let _inside = self.is_probe().then(|| {
-            let id = thread::current().id();
-            threads.lock().push(id);
-            DropGuard::new(id, |id| {
-                let mut threads = threads.lock();
-                let at = threads.iter().position(|other| *other == id);
-                at.into_iter().for_each(|at| _ = threads.swap_remove(at));
-            })
-        });
+        let _inside = self.is_probe().then(|| self.shared.state.enter_probe());
         inner()
     }
 
@@ -212,6 +202,7 @@ impl<T: Locate> Permit<T> {
             && self.settings().has_default_rule()
     }
 
+    #[cold]
     fn count_error(&mut self, verdict: &Verdict, error: &Error) {
         let is_breakers = |error: &Error| error.kind() == ErrorKind::CircuitOpen;
         if self.is_probe() && (is_breakers(error) || error.find_cause().is_some_and(is_breakers)) {
@@ -248,6 +239,7 @@ impl<T: Locate> Permit<T> {
         });
     }
 
+    #[cold]
     fn fail(&mut self, fault: Fault, hint: Option<Duration>) {
         let is_waiting = matches!(fault, Fault::Hang | Fault::Abandoned);
         // The server can't answer a request whose body has not come.

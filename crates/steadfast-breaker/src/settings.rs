@@ -58,6 +58,7 @@ impl BreakerSettings {
         self.rules == [OpenRule::BeyondChance]
     }
 
+    #[inline]
     pub(crate) fn counts_every_call(&self) -> bool {
         self.rules.iter().any(OpenRule::counts_every_call)
     }

@@ -1,10 +1,11 @@
 //! What a layer's clones and calls share.
 
 use std::fmt;
+use std::mem::DropGuard;
 use std::sync::Arc;
 
 use steadfast_core::kit::atomic::{AtomicBool, AtomicU64, Ordering};
-use steadfast_core::kit::thread::ThreadId;
+use steadfast_core::kit::thread::{self, ThreadId};
 use steadfast_core::kit::{Audience, DEFAULT_MAX_KEYS, Instant, Lock, Rng, ServiceIds, Signal, Table};
 use steadfast_core::protocol::{Events, Route};
 use steadfast_core::{BreakerState, EventKind, Origin, OwnedOrigin};
@@ -23,7 +24,7 @@ pub(crate) struct State {
     forced: Lock<BreakerState>,
     is_forced: AtomicBool,
     /// The threads that are inside a probe's `call` or `poll` just now.
-    pub(crate) probing_threads: Lock<Vec<ThreadId>>,
+    probing_threads: Lock<Vec<ThreadId>>,
     /// Raised when a call that was turned away might get through.
     pub(crate) changed: Signal,
     pub(crate) audience: Audience,
@@ -31,7 +32,24 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Counts this thread as inside a probe, until the result is dropped.
+    #[cold]
+    pub(crate) fn enter_probe(&self) -> impl Sized {
+        let id = thread::current().id();
+        self.probing_threads.lock().push(id);
+        DropGuard::new(id, |id| {
+            let mut threads = self.probing_threads.lock();
+            let at = threads.iter().position(|other| *other == id);
+            at.into_iter().for_each(|at| _ = threads.swap_remove(at));
+        })
+    }
+
+    pub(crate) fn is_inside_probe(&self) -> bool {
+        self.probing_threads.lock().iter().any(|id| *id == thread::current().id())
+    }
+
     /// The state that every origin is held in by hand.
+    #[inline]
     pub(crate) fn forced(&self) -> Option<BreakerState> {
         let forced = self.is_forced.load(Ordering::Acquire).then(|| *self.forced.lock());
         forced.filter(|state| *state != BreakerState::Closed)
@@ -87,6 +105,7 @@ impl Breakers {
 
     /// Runs one step of an origin's circuits, then tells of any transition outside the lock. An origin
     /// that has none is given some only if `create`.
+    #[cold]
     pub(crate) fn step<R>(
         &self,
         origin: Origin<'_>,

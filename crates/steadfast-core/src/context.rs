@@ -61,6 +61,7 @@ impl CallContext {
     }
 
     /// Adds a limit. `announce`: it covers the whole call, so servers may be told of it.
+    #[inline]
     pub fn limit(&mut self, deadline: Option<Deadline>, announce: bool) {
         self.announced =
             time::earliest(self.announced, deadline.filter(|_| announce).map(|deadline| deadline.at));
@@ -74,16 +75,22 @@ impl CallContext {
     }
 
     /// `deadline` as it stands now, given the upload's progress.
+    #[inline]
     pub fn adjusted(&self, deadline: Option<Deadline>) -> Option<Deadline> {
         self.link.upload.as_ref().map_or(deadline, |upload| upload.adjust(deadline?))
     }
 
     /// The call's deadline as it stands now.
+    #[inline]
     pub fn due(&self) -> Option<Deadline> {
-        Deadline::earliest(self.adjusted(self.inherited), self.adjusted(self.own))
+        match (&self.link.upload, &self.inherited) {
+            (None, None) => self.own,
+            _ => Deadline::earliest(self.adjusted(self.inherited), self.adjusted(self.own)),
+        }
     }
 
     /// The call's deadline, if it has passed. Nothing may be sent then.
+    #[inline]
     pub fn expired(&self, now: Instant) -> Option<Deadline> {
         self.due().filter(|deadline| now >= deadline.at)
     }

@@ -120,12 +120,14 @@ pub struct Deadline {
 
 impl Deadline {
     /// A limit of `length` that begins at `started`. `None` if it is too long ever to come.
+    #[inline]
     pub fn new(started: Instant, length: Duration, limit: Limit) -> Option<Self> {
         let at = started + time::finite(length)?;
         Some(Self { at, started, length, limit, caller_shortened: false, is_default: false })
     }
 
     /// Whichever ends first; `one` on a tie.
+    #[inline]
     pub fn earliest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
         match (one, other) {
             (Some(first), Some(second)) if second.at < first.at => other,

@@ -29,6 +29,7 @@ impl Events {
     }
 
     /// Whether anyone could hear of an attempt that succeeded. A healthy call asks before describing one.
+    #[inline]
     pub fn is_heard(&self) -> bool {
         self.listeners.is_some() || Telemetry::wants_attempts()
     }

@@ -13,6 +13,7 @@ pub fn after(start: Instant, duration: Duration) -> Instant {
 }
 
 /// `duration` as a limit: `None` if it is so long that it means "no limit".
+#[inline]
 pub fn finite(duration: Duration) -> Option<Duration> {
     (duration < FOREVER).then_some(duration)
 }
@@ -24,6 +25,7 @@ pub fn scale(duration: Duration, factor: f64) -> Duration {
 }
 
 /// The earlier of two moments, where `None` is never.
+#[inline]
 pub fn earliest(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
     match (one, other) {
         (Some(one), Some(other)) => Some(one.min(other)),

@@ -45,10 +45,12 @@ pub(crate) struct Controlled {
 }
 
 impl Controlled {
+    #[inline]
     pub(crate) fn enter(&self) {
         self.in_flight.fetch_add(1, SeqCst);
     }
 
+    #[inline]
     pub(crate) fn leave(&self) {
         if self.in_flight.fetch_sub(1, SeqCst) == 1 && self.waiters.load(SeqCst) > 0 {
             self.changed.raise();

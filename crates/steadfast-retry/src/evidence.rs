@@ -26,7 +26,7 @@ pub(crate) struct Evidence {
     /// What a layer below reports of the attempts that it made. Every error has a report.
     pub(crate) below: Option<Report>,
     /// What a failover service below says.
-    pub(crate) routed: Option<Routed>,
+    pub(crate) routed: Option<Box<Routed>>,
     pub(crate) asked: Option<Asked>,
 }
 
@@ -36,12 +36,17 @@ impl Evidence {
     pub(crate) fn gather<P: Classify<Req, Res>, Req, Res>(
         (protocol, facts): (&P, P::Facts),
         result: &mut Result<P::Held, Error>,
-    ) -> (Self, Option<Outcome>) {
+    ) -> (Self, Option<Box<Outcome>>) {
         let (mut verdict, error, below, routed) = match &*result {
-            Ok(held) => (P::verdict(facts, held), None, P::report(held), P::routed(held).cloned()),
-            Err(error) => {
-                (error.verdict(), Some(error.kind()), Some(error.report()), error.routed().cloned())
+            Ok(held) => {
+                (P::verdict(facts, held), None, P::report(held), P::routed(held).cloned().map(Box::new))
             }
+            Err(error) => (
+                error.verdict(),
+                Some(error.kind()),
+                Some(error.report()),
+                error.routed().cloned().map(Box::new),
+            ),
         };
         let code = result.as_ref().err().and_then(|error| facts.code_of(error)).or(verdict.code);
         let is_rejection = error.is_some_and(ErrorKind::is_rejection);
@@ -49,36 +54,50 @@ impl Evidence {
             allow_for_layer_below(&mut verdict, below, result.is_ok(), is_rejection);
         }
 
-        let Ruling { outcome, not_processed, .. } =
-            if is_rejection { Ruling::default() } else { protocol.rule(result.as_ref()) };
-        // The classifier speaks of this result alone, so it can't vouch for earlier requests.
+        let mut evidence = Self { verdict, error, code, below, routed, asked: None };
+        let outcome =
+            (protocol.has_classifier() && !is_rejection).then(|| evidence.ask_classifier(protocol, result));
+        (evidence, outcome.flatten())
+    }
+
+    fn ask_classifier<P: Classify<Req, Res>, Req, Res>(
+        &mut self,
+        protocol: &P,
+        result: &mut Result<P::Held, Error>,
+    ) -> Option<Box<Outcome>> {
+        let (Ruling { outcome, not_processed, .. }, verdict) =
+            (protocol.rule(result.as_ref()), &mut self.verdict);
+        // It speaks of this result alone, so it can't vouch for earlier requests.
         if not_processed && !verdict.doubted {
             verdict.delivery = Delivery::NotProcessed;
         }
-        let asked = outcome.as_ref().map(|outcome| match outcome {
+        let outcome = outcome?;
+        self.asked = Some(match &outcome {
             Outcome::Retry { after } => Asked::Retry(*after),
             Outcome::Backoff { duration, .. } => Asked::Backoff(*duration),
             Outcome::Fail(error) if error.is_retryable() => Asked::Retry(None),
             Outcome::Abort(_) | Outcome::Stop | Outcome::Fatal(_) => Asked::Finish(GaveUp::Rejected),
             _ => Asked::Finish(GaveUp::NotRetryable),
         });
-        if let (Ok(held), false) =
-            (&*result, matches!(outcome, None | Some(Outcome::Continue | Outcome::Pause { .. })))
-        {
-            verdict.hint = verdict.hint.or_else(|| P::hint(held));
+        match (&outcome, &*result) {
+            (Outcome::Continue, _) => return None,
+            (Outcome::Pause { .. }, _) | (_, Err(_)) => {}
+            (_, Ok(held)) => verdict.hint = verdict.hint.or_else(|| P::hint(held)),
         }
-        if let Some(Outcome::Fail(error) | Outcome::Fatal(error)) = &outcome {
-            allow_for_classifiers_error(&mut verdict, error.verdict());
+        if let Outcome::Fail(error) | Outcome::Fatal(error) = &outcome {
+            allow_for_classifiers_error(verdict, error.verdict());
             *result = Err(error.clone().revised(|said| said.delivery = verdict.delivery));
         }
-        (Self { verdict, error, code, below, routed, asked }, outcome)
+        Some(Box::new(outcome))
     }
 
+    #[inline]
     pub(crate) fn succeeded(&self) -> bool {
         self.verdict.delivery == Delivery::Succeeded
     }
 
     /// Whether a layer on our own side refused to make the attempt.
+    #[inline]
     pub(crate) fn is_rejection(&self) -> bool {
         self.error.is_some_and(ErrorKind::is_rejection)
     }
@@ -95,11 +114,13 @@ impl Evidence {
     }
 
     /// Whether some attempt that a layer below made may have run, and none has settled that.
+    #[inline]
     pub(crate) fn is_doubtful_below(&self) -> bool {
         self.below.is_some_and(|below| below.ambiguous) && !self.verdict.settles()
     }
 
     /// Why a retry layer below gave up, unless it merely saw no reason to retry.
+    #[inline]
     pub(crate) fn given_up_below(&self) -> Option<GaveUp> {
         self.below?.gave_up.filter(|why| *why != GaveUp::NotRetryable)
     }

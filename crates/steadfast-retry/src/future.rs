@@ -32,7 +32,8 @@ pin_project! {
         slot: Option<S::Future>,
         #[pin]
         timer: Timer,
-        call: Call<S, P, Req, G>,
+        // Boxed, since a future is moved several times before it is first polled.
+        call: Box<Call<S, P, Req, G>>,
     }
 }
 

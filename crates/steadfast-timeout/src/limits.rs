@@ -33,6 +33,7 @@ impl TimeoutSettings {
     }
 
     /// The limit, running from `started`.
+    #[inline]
     pub fn deadline(&self, started: Instant) -> Option<Deadline> {
         let mut deadline = Deadline::new(started, self.limit, self.name)?;
         deadline.is_default = self.is_default;
@@ -88,6 +89,7 @@ impl Limits {
     }
 
     /// The limits on the body of a response that has just come.
+    #[inline]
     pub fn for_body(&self, context: &CallContext, events: &Events) -> BodyLimits {
         let total = self.body.and_then(|length| Deadline::new(Instant::now(), length, Limit::BodyTotal));
         BodyLimits {

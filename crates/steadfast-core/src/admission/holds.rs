@@ -75,11 +75,13 @@ pub struct Holds {
 
 impl Holds {
     /// Whether nothing at all is paused, aborted or stopped.
+    #[inline]
     pub fn is_quiet(&self) -> bool {
         !self.is_stopped() && self.pauses.0.is_empty()
     }
 
     /// Whether [`stop`](Self::stop) has been called.
+    #[inline]
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::SeqCst)
     }

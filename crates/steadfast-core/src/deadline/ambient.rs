@@ -36,6 +36,7 @@ pub(crate) enum During {
 pub(crate) struct WakerId(usize, usize);
 
 impl WakerId {
+    #[inline]
     pub(crate) fn of(waker: &Waker) -> Self {
         Self(waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr())
     }
@@ -46,6 +47,7 @@ thread_local!(static AMBIENT: Cell<Ambient> = const { Cell::new(Ambient::NONE) }
 impl Ambient {
     pub(crate) const NONE: Self = Self { deadline: None, announced: None, during: During::Nothing };
 
+    #[inline]
     pub(crate) fn current() -> Self {
         AMBIENT.get()
     }
@@ -58,6 +60,7 @@ impl Ambient {
 }
 
 /// Whether a layer that is polling us now will wake `waker` no later than `at`.
+#[inline]
 pub(crate) fn will_wake(waker: &Waker, at: Instant) -> bool {
     let Ambient { deadline, during, .. } = Ambient::current();
     during == During::Poll(WakerId::of(waker)) && deadline.is_some_and(|deadline| deadline.at <= at)

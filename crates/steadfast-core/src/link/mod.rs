@@ -35,11 +35,13 @@ pub struct Link {
 
 impl Link {
     /// Whether the call has made an attempt before this one.
+    #[inline]
     pub fn is_resend(&self) -> bool {
         self.attempt > Some(1)
     }
 
     /// Whether it says anything that a layer below would not assume.
+    #[inline]
     pub(crate) fn has_news(&self) -> bool {
         self.is_resend()
             || self.has_queued

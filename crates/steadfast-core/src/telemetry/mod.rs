@@ -21,6 +21,7 @@ pub(crate) struct Telemetry {
 impl Telemetry {
     /// Whether a subscriber or a recorder may want to hear of every attempt. `metrics` does not say
     /// whether a recorder is installed.
+    #[inline]
     pub(crate) fn wants_attempts() -> bool {
         cfg_select! {
             feature = "metrics" => true,

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use bytes::Buf;
 use http::Response;
-use http::header::CONTENT_LENGTH;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use steadfast_core::kit::{Instant, Timer};
@@ -29,7 +28,7 @@ const QUIET_EVENT_STREAM: Duration = Duration::from_mins(5);
 enum Pace {
     /// Some data in each period.
     AnyData,
-    /// For a body of declared length: enough data in each period that it will end.
+    /// If its length is declared, enough data in each period that it will end.
     Steady,
     /// It may be quiet for a while, once it has begun.
     Events,
@@ -63,7 +62,8 @@ struct Waits {
 }
 
 impl Timing {
-    fn advance(&mut self, data: &impl Buf) {
+    /// Notes `data`, after which `left` of the body is still to come.
+    fn advance(&mut self, data: &impl Buf, left: impl FnOnce() -> SizeHint) {
         self.period = match &mut self.pace {
             Pace::AnyData | Pace::Steady => self.limits.idle,
             Pace::Events => self.limits.idle.map(|idle| idle.max(QUIET_EVENT_STREAM)),
@@ -79,7 +79,7 @@ impl Timing {
         let Some(waits) = &mut self.waits else { return };
         waits.bytes += data.remaining() as u64;
         let needed = self.period.map_or(0, |period| period.as_secs().saturating_mul(MIN_BYTES_PER_SECOND));
-        if matches!(self.pace, Pace::Steady) && waits.bytes < needed {
+        if matches!(self.pace, Pace::Steady) && waits.bytes < needed && left().exact().is_some() {
             waits.used += waits.since.take().map_or(Duration::ZERO, |since| since.elapsed());
         } else {
             waits.restart();
@@ -150,8 +150,7 @@ impl<B> TimedBody<B> {
             Flavor::Grpc => Pace::Messages(Messages::default()),
             Flavor::GrpcWeb => Pace::Opaque,
             Flavor::Http if Head::of(&response).is_event_stream() => Pace::Events,
-            Flavor::Http if response.headers().contains_key(CONTENT_LENGTH) => Pace::Steady,
-            Flavor::Http => Pace::AnyData,
+            Flavor::Http => Pace::Steady,
         };
         if let Some(report) = response.extensions().get::<Report>() {
             limits.attempts = Some(report.attempts + limits.attempts.map_or(0, |attempts| attempts - 1));
@@ -183,15 +182,15 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimedBody<B> {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<B::Data>, Error>>> {
         let this = self.project();
-        let (inner, timing) = (this.inner, this.timing);
+        let (mut inner, timing) = (this.inner, this.timing);
         // A body that is never pending must not run past its end either.
         let error = match timing.limits.end.filter(|end| Instant::now() >= end.at) {
             Some(end) => timing.expire(end),
-            None => match inner.poll_frame(cx) {
+            None => match inner.as_mut().poll_frame(cx) {
                 Poll::Ready(None) => return Poll::Ready(None),
                 Poll::Ready(Some(Ok(mut frame))) => {
                     if let Some(data) = frame.data_ref() {
-                        timing.advance(data);
+                        timing.advance(data, || inner.size_hint());
                     } else if let (Some(stamp), Some(trailers)) = (timing.stamp, frame.trailers_mut()) {
                         stamp.apply(trailers);
                     }

@@ -4,10 +4,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use steadfast_core::kit::{Address, EndpointHolds, Holds, Instant};
-use steadfast_core::protocol::{Advice, Delivery, Plan, Saved, Tenant, Throttle, Verdict, Watcher};
+use steadfast_core::kit::{Address, EndpointHolds, Holds, Instant, Pass, Pause};
+use steadfast_core::protocol::{Advice, Delivery, Health, Plan, Saved, Tenant, Throttle, Verdict, Watcher};
 use steadfast_core::{Error, ErrorKind, EventKind, Origin, Outcome, OwnedOrigin, Scope, Tag};
 
+use crate::evidence::{Asked, Evidence};
 use crate::hedge::HedgeDelay;
 use crate::settings::{Budgeting, RetrySettings};
 use crate::shared::Retries;
@@ -74,6 +75,7 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
         &self.shared.control.0.holds
     }
 
+    #[cold]
     fn tag(&self) -> Tag {
         self.saved
             .tag()
@@ -87,6 +89,7 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
     }
 
     /// The scopes that cover the call, where it is known to go to `endpoint`.
+    #[cold]
     pub(super) fn address(&self, endpoint: Option<&OwnedOrigin>) -> Address {
         let address = Address::new(self.origin().to_owned(), self.tag(), self.saved.path().into());
         endpoint.into_iter().fold(address, |address, endpoint| address.through(endpoint, self.tenant()))
@@ -104,6 +107,7 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
     }
 
     /// Does to other calls what a classifier asked. Says whether that has paused this call too.
+    #[cold]
     pub(super) fn carry_out(&self, outcome: &Outcome, error: Option<&Error>) -> bool {
         let resolve = |scope: &Scope| if *scope == Scope::Own { self.tag().into() } else { scope.clone() };
         match outcome {
@@ -148,8 +152,24 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
         self.emit(EventKind::pause(&scope, hint));
     }
 
+    /// Settles up for an attempt: its turns in the release of any pauses, and its token if one paid for it.
+    pub(super) fn settle(&self, evidence: &Evidence, passes: Vec<Pass<Scope, Pause>>, is_paid: bool) {
+        let Verdict { delivery, health, .. } = evidence.verdict;
+        if health == Health::Success {
+            self.earn();
+            passes.into_iter().for_each(Pass::succeeded);
+        }
+        let was_accepted =
+            health == Health::Success && matches!(evidence.asked, None | Some(Asked::Finish(_)));
+        let was_held_back =
+            health == Health::Neutral && delivery == Delivery::NotProcessed && evidence.error.is_some();
+        if is_paid && (was_accepted || was_held_back) {
+            self.refund_retry();
+        }
+    }
+
     /// A server that answers earns its origin some retries and hedges.
-    pub(super) fn earn(&self) {
+    fn earn(&self) {
         let (state, settings) = (&self.shared.state, self.settings());
         match &settings.budget {
             Budgeting::PerOrigin(budget) => state.retries.deposit(budget.per_success, || self.budget_key()),

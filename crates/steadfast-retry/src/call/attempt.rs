@@ -44,6 +44,7 @@ where
     G: Guard<P, Req, S::Response>,
 {
     /// When an attempt must end, for its own limit or the call's.
+    #[inline]
     pub(super) fn deadline_of(&self, guarded: Option<&G::Attempt>) -> Option<Deadline> {
         Deadline::earliest(self.context.due(), self.context.adjusted(guarded.and_then(G::deadline)))
     }
@@ -56,70 +57,77 @@ where
         cx: &mut Context<'_>,
     ) -> Poll<Result<P::Output, Error>> {
         let mut index = 0;
-        while index < self.in_flight.len() {
-            let Poll::Ready(result) = self.poll_attempt(index, slot.as_mut(), cx) else {
+        while let Some(attempt) = self.in_flight.get(index) {
+            let polled = match attempt.stage {
+                Stage::InSlot | Stage::Boxed(_) => self.poll_response(index, slot.as_mut(), cx),
+                _ => self.poll_rest(index, cx),
+            };
+            let Poll::Ready(mut result) = polled else {
                 let deadline = self.deadline_of(self.in_flight[index].guarded.as_ref());
                 (*wake_at, index) = (earliest(*wake_at, deadline.map(|deadline| deadline.at)), index + 1);
                 continue;
             };
-            let attempt = self.in_flight.remove(index);
-            if let Some(end) = self.land(attempt, result) {
-                return Poll::Ready(end);
+            if self.land(index, &mut result) {
+                return Poll::Ready(result.map(P::release));
             }
+            self.discard(result);
         }
         Poll::Pending
     }
 
     /// Ready with the response, buffered if the settings ask for that, or the error.
-    fn poll_attempt(
+    fn poll_response(
         &mut self,
         index: usize,
         mut slot: Pin<&mut Option<S::Future>>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<P::Held, Error>> {
-        let (deadline, limit) =
-            (self.deadline_of(self.in_flight[index].guarded.as_ref()), self.account.settings().buffer_limit);
+        let deadline = self.deadline_of(self.in_flight[index].guarded.as_ref());
         let Self { in_flight, context, facts, guard, account, history, .. } = self;
         let Attempt { stage, guarded, link, witness, .. } = &mut in_flight[index];
-        let future = match stage {
-            Stage::InSlot => slot.as_mut().as_pin_mut(),
-            Stage::Boxed(future) => Some(future.as_mut()),
-            _ => None,
-        };
-        if let Some((future, guarded)) = future.zip(guarded.as_mut()) {
-            let result = ready!(G::run(guarded, || context.poll(deadline, cx, |cx| future.poll(cx))));
-            let response = result.map_err(|error| read_error(*facts, error.into(), link, witness.as_ref()));
-            if let Stage::InSlot = mem::replace(stage, Stage::Done) {
-                slot.set(None);
-            }
-            let mut held =
-                P::hold(*facts, guard.receive(guarded, response?, (*facts, context), history.attempts + 1));
-            if context.answers_another(*facts, &account.saved, witness.as_ref(), P::details(&held)) {
-                P::doubt(*facts, &mut held);
-            }
-            if limit == 0 || P::is_stream(&held) {
-                return Poll::Ready(Ok(held));
-            }
-            guard.note_buffering(guarded);
-            *stage = Stage::Buffering(Box::new(held), 0);
+        let future =
+            if let Stage::Boxed(future) = stage { Some(future.as_mut()) } else { slot.as_mut().as_pin_mut() };
+        let (future, guarded) = future.zip(guarded.as_mut()).expect("the attempt was sent");
+        let result = ready!(G::run(guarded, || context.poll(deadline, cx, |cx| future.poll(cx))));
+        let response = result.map_err(|error| read_error(*facts, error.into(), link, witness.as_ref()));
+        if let Stage::InSlot = mem::replace(stage, Stage::Done) {
+            slot.set(None);
         }
+        let mut held =
+            P::hold(*facts, guard.receive(guarded, response?, (*facts, context), history.attempts + 1));
+        if context.answers_another(*facts, &account.saved, witness.as_ref(), P::details(&held)) {
+            P::doubt(*facts, &mut held);
+        }
+        if account.settings().buffer_limit == 0 || P::is_stream(&held) {
+            return Poll::Ready(Ok(held));
+        }
+        guard.note_buffering(guarded);
+        *stage = Stage::Buffering(Box::new(held), 0);
+        self.poll_rest(index, cx)
+    }
+
+    /// The same, for an attempt that is being buffered or has failed.
+    #[cold]
+    fn poll_rest(&mut self, index: usize, cx: &mut Context<'_>) -> Poll<Result<P::Held, Error>> {
+        let Attempt { stage, guarded, .. } = &mut self.in_flight[index];
         let mut buffered = Ok(());
         if let (Stage::Buffering(held, seen), Some(guarded)) = (&mut *stage, guarded) {
-            let poll = P::poll_buffer(held, limit, cx);
+            let poll = P::poll_buffer(held, self.account.settings().buffer_limit, cx);
             if mem::replace(seen, P::buffered(held)) < *seen {
-                guard.note_buffering(guarded);
+                self.guard.note_buffering(guarded);
             }
             buffered = ready!(poll);
         }
         Poll::Ready(match (mem::replace(stage, Stage::Done), buffered) {
             (Stage::Buffering(held, _), Ok(())) => Ok(*held),
-            (Stage::Buffering(held, _), Err(error)) => Err(Self::with_head(error, *facts, &held)),
+            (Stage::Buffering(held, _), Err(error)) => Err(Self::with_head(error, self.facts, &held)),
             (Stage::Failed(error), _) => Err(error),
             _ => unreachable!("an attempt is not polled after it ends"),
         })
     }
 
     /// Fails the attempts whose time is up.
+    #[cold]
     pub(crate) fn expire_attempts(&mut self, mut slot: Pin<&mut Option<S::Future>>) {
         let now = Instant::now();
         for index in 0..self.in_flight.len() {
@@ -165,6 +173,7 @@ where
     }
 }
 
+#[cold]
 fn read_error(facts: impl Facts, error: BoxError, link: &Link, witness: Option<&Witness>) -> Error {
     let error = CallContext::read_error(facts, error, link, witness);
     // It may be the error of whatever fed the body, which proves nothing of this request.

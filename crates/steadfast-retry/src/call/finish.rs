@@ -16,6 +16,7 @@ where
     G: Guard<P, Req, S::Response>,
 {
     /// Ends the call because its next attempt could not be sent.
+    #[cold]
     pub(crate) fn fail_unsent(&mut self, error: Error) -> Result<P::Output, Error> {
         if self.next.as_ref().is_some_and(|next| next.terms.is_paid) {
             self.account.refund_retry();
@@ -31,20 +32,44 @@ where
         };
         let (verdict, kind) = (error.verdict(), Some(error.kind()));
         let evidence = Evidence { verdict, error: kind, code: None, below: None, routed: None, asked: None };
-        self.finish(Err(error), &evidence, Some(why))
+        let mut result = Err(error);
+        self.finish(&mut result, &evidence, Some(why));
+        result.map(P::release)
     }
 
+    /// Makes the last attempt's `result` that of the call.
     pub(super) fn finish(
         &mut self,
-        result: Result<P::Held, Error>,
+        result: &mut Result<P::Held, Error>,
         evidence: &Evidence,
         gave_up: Option<GaveUp>,
-    ) -> Result<P::Output, Error> {
+    ) {
         // A call that a hedge won counts with its whole time, so that winning does not pull the threshold down.
         if let Some(since) = self.raced_since.filter(|_| evidence.succeeded()) {
             self.account.note_latency(since);
         }
-        self.drop_the_rest();
+        if !self.in_flight.is_empty() || self.next.is_some() || self.draining.is_some() {
+            self.drop_the_rest();
+        }
+        // What one attempt's success would report can be read from the response itself.
+        if !evidence.succeeded()
+            || evidence.verdict.diverted
+            || gave_up.is_some()
+            || self.history.attempts > 1
+            || result.is_err()
+        {
+            self.attach_report(result, evidence, gave_up);
+        }
+        self.account.close();
+    }
+
+    #[cold]
+    fn attach_report(
+        &mut self,
+        result: &mut Result<P::Held, Error>,
+        evidence: &Evidence,
+        gave_up: Option<GaveUp>,
+    ) {
         let mut report = self.report(evidence, result.as_ref().err(), gave_up);
         if self.account.shared.is_hedge_only && self.plan().is_none() {
             let refused = gave_up.filter(|why| *why == GaveUp::ServerRefused && self.history.launched > 1);
@@ -52,24 +77,14 @@ where
         } else if gave_up.is_some() {
             self.account.emit(EventKind::GaveUp(report));
         }
-        let result = match result {
-            Ok(mut held) => {
-                if !evidence.succeeded()
-                    || evidence.verdict.diverted
-                    || gave_up.is_some()
-                    || report.attempts > 1
-                {
-                    P::attach(self.facts, &mut held, report);
-                }
-                Ok(P::release(held))
-            }
-            Err(error) => Err(self.dress(error, report)),
-        };
-        self.account.close();
-        result
+        match result {
+            Ok(held) => P::attach(self.facts, held, report),
+            Err(error) => *error = self.dress(error.clone(), report),
+        }
     }
 
     /// Gives up on the other attempts, in flight or to come.
+    #[cold]
     fn drop_the_rest(&mut self) {
         if !self.in_flight.is_empty() {
             let told = self.hint_in_flight().map(|hint| after(Instant::now(), hint));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use steadfast_core::kit::{Instant, Pass, after};
-use steadfast_core::protocol::{Advice, Classify, Delivery, Health, Resend, Saved, TriedEndpoints};
+use steadfast_core::kit::{Instant, after};
+use steadfast_core::protocol::{Advice, Classify, Resend, Saved, TriedEndpoints};
 use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp};
 use tower::Service;
 
@@ -11,7 +11,7 @@ use super::Call;
 use super::attempt::Attempt;
 use super::next::Next;
 use crate::decide::{Decision, Retry, Situation, decide};
-use crate::evidence::{Asked, Evidence};
+use crate::evidence::Evidence;
 use crate::guard::Guard;
 
 /// How long a response that was not wanted is read for.
@@ -23,86 +23,98 @@ where
     P: Resend<Req> + Classify<Req, G::Response>,
     G: Guard<P, Req, S::Response>,
 {
-    /// Gives the call's result, if this attempt ends it.
-    pub(super) fn land(
-        &mut self,
-        attempt: Attempt<S::Future, P::Held, G::Attempt>,
-        mut result: Result<P::Held, Error>,
-    ) -> Option<Result<P::Output, Error>> {
-        let Attempt { number, guarded, passes, is_paid, .. } = attempt;
-        if let Some(guarded) = guarded {
-            self.guard.finish(guarded, self.facts, &mut result, self.context.due());
+    /// Takes in the `result` of the attempt at `index`. If that ends the call, it is made the call's
+    /// result, and this gives `true`.
+    pub(super) fn land(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
+        if let Some(guarded) = self.in_flight[index].guarded.take() {
+            self.guard.finish(guarded, self.facts, result, self.context.due());
         }
-        let (evidence, outcome) = Evidence::gather((&self.protocol, self.facts), &mut result);
+        let Attempt { number, passes, is_paid, .. } = self.in_flight.remove(index);
+        let (evidence, outcome) = Evidence::gather((&self.protocol, self.facts), result);
         let mut has_paused =
             outcome.is_some_and(|outcome| self.account.carry_out(&outcome, result.as_ref().err()));
         if !evidence.is_rejection() {
             self.account.emit_attempt(number, &evidence.verdict, evidence.error);
         }
         // The pause comes first, so that the turns given back below release nobody into it.
-        has_paused = has_paused || self.pause_for_rate_limit(&evidence);
-        let verdict = &evidence.verdict;
-        if verdict.health == Health::Success {
-            self.account.earn();
-            passes.into_iter().for_each(Pass::succeeded);
-        } else {
-            drop(passes);
+        has_paused = has_paused
+            || evidence.verdict.hint.is_some_and(|hint| self.pause_for_rate_limit(hint, &evidence));
+        self.account.settle(&evidence, passes, is_paid);
+        if self.account.saved.throttle().is_some() {
+            self.count_toward_throttling(&evidence, result);
         }
-        let was_held_back = verdict.delivery == Delivery::NotProcessed && verdict.health == Health::Neutral;
-        let is_accepted =
-            verdict.health == Health::Success && matches!(evidence.asked, None | Some(Asked::Finish(_)));
-        if is_paid && (is_accepted || was_held_back && evidence.error.is_some()) {
-            self.account.refund_retry();
-        }
-        let is_transparent = self.with_policy(|policy| policy.is_transparent(&evidence, &self.history));
-        if let Some(throttling) = self.account.throttling(self.plan()).filter(|_| !is_transparent) {
-            match &mut result {
-                Ok(held) if verdict.provisional => P::watch(held, Box::new(throttling)),
-                _ => throttling.count(verdict, self.with_policy(|policy| policy.advice(&evidence))),
-            }
-        }
+        let ending = match evidence.succeeded() && evidence.asked.is_none() {
+            true => Some(evidence.given_up_below()),
+            false => self.go_on(&evidence, has_paused),
+        };
+        self.history.record(&evidence);
+        ending.map(|gave_up| self.finish(result, &evidence, gave_up)).is_some()
+    }
 
-        if evidence.succeeded() && evidence.asked.is_none() {
-            self.history.record(&evidence, is_transparent);
-            return Some(self.finish(result, &evidence, evidence.given_up_below()));
-        }
+    /// Schedules whatever comes after an attempt that was not simply a success. If nothing does, says why.
+    #[cold]
+    fn go_on(&mut self, evidence: &Evidence, has_paused: bool) -> Option<Option<GaveUp>> {
         let now = Instant::now();
-        let situation = self.situation(&evidence, has_paused, now);
-        let decision = self.with_policy(|policy| decide(&evidence, &self.history, policy, &situation));
-        self.history.record(&evidence, is_transparent);
-        self.remember_hint(&evidence, now);
+        let situation = self.situation(evidence, has_paused, now);
+        let (decision, is_transparent) = self.with_policy(|policy| {
+            (
+                decide(evidence, &self.history, policy, &situation),
+                policy.is_transparent(evidence, &self.history),
+            )
+        });
+        self.history.transparent += u32::from(is_transparent);
+        self.remember_hint(evidence, now);
         match decision {
-            Decision::Finish(why) => return Some(self.finish(result, &evidence, why)),
-            Decision::AwaitOthers => self.reschedule_hedge(&evidence, now),
+            Decision::Finish(why) => return Some(why),
+            Decision::AwaitOthers => self.reschedule_hedge(evidence, now),
             Decision::Retry(retry) => {
                 let may_go = is_transparent || self.account.is_unthrottled();
                 if !(may_go && (retry.is_free || self.account.pay_for_retry(now))) {
-                    let why = if evidence.is_rejection() { GaveUp::Rejected } else { GaveUp::Budget };
-                    return Some(self.finish(result, &evidence, Some(why)));
+                    return Some(Some(if evidence.is_rejection() {
+                        GaveUp::Rejected
+                    } else {
+                        GaveUp::Budget
+                    }));
                 }
                 if !is_transparent {
                     self.history.backoffs =
-                        if verdict.hint.is_some() { 0 } else { self.history.backoffs + 1 };
+                        if evidence.verdict.hint.is_some() { 0 } else { self.history.backoffs + 1 };
                 }
                 self.history.met_paused_endpoints |= evidence.error == Some(ErrorKind::Paused);
                 self.schedule_retry(retry, &situation);
             }
         }
-        match result {
-            Ok(held) => self.draining = Some(Box::new((held, now + DRAIN_TIME))),
-            Err(error) => {
-                self.last_error = self.last_error.take().filter(|_| evidence.is_rejection()).or(Some(error))
-            }
-        }
         None
     }
 
+    /// Keeps what is still of use in a result that did not end the call.
+    #[cold]
+    pub(super) fn discard(&mut self, result: Result<P::Held, Error>) {
+        match result {
+            Ok(held) => self.draining = Some(Box::new((held, Instant::now() + DRAIN_TIME))),
+            Err(error) if error.kind().is_rejection() => _ = self.last_error.get_or_insert(error),
+            Err(error) => self.last_error = Some(error),
+        }
+    }
+
+    #[cold]
+    fn count_toward_throttling(&self, evidence: &Evidence, result: &mut Result<P::Held, Error>) {
+        let (is_transparent, advice) = self
+            .with_policy(|policy| (policy.is_transparent(evidence, &self.history), policy.advice(evidence)));
+        match (self.account.throttling(self.plan()).filter(|_| !is_transparent), result) {
+            (Some(throttling), Ok(held)) if evidence.verdict.provisional => {
+                P::watch(held, Box::new(throttling))
+            }
+            (Some(throttling), _) => throttling.count(&evidence.verdict, advice),
+            (None, _) => {}
+        }
+    }
+
     /// A rate limit with a hint holds other calls too, whether or not this one goes again.
-    fn pause_for_rate_limit(&self, evidence: &Evidence) -> bool {
+    #[cold]
+    fn pause_for_rate_limit(&self, hint: Duration, evidence: &Evidence) -> bool {
         let settings = self.account.settings();
-        let Some(hint) = settings.usable(evidence.verdict.hint).filter(|hint| !hint.is_zero()) else {
-            return false;
-        };
+        let Some(hint) = settings.usable(Some(hint)).filter(|hint| !hint.is_zero()) else { return false };
         let pauses =
             settings.pause_on_rate_limit && self.with_policy(|policy| policy.is_rate_limit(evidence));
         if pauses {

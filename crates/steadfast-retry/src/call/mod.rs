@@ -91,14 +91,14 @@ where
         mut request: Req,
         start: Start<P, Req>,
         guard: G,
-    ) -> (Self, Option<S::Future>) {
+    ) -> (Box<Self>, Option<S::Future>) {
         let Start { shared, settings: picked, service_id, protocol, mut facts, mut context, now } = start;
         let settings = picked.as_deref().unwrap_or(&shared.settings);
         let mut options = settings.save;
         options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
         let saved = protocol.save(&mut request, &mut facts, &options);
         context.link.upload = saved.upload().or(context.link.upload.take());
-        let mut call = Self {
+        let mut call = Box::new(Self {
             in_flight: SmallVec::new(),
             next: None,
             draining: None,
@@ -114,7 +114,7 @@ where
             facts,
             context,
             account: Account::open(shared, picked, service_id, saved),
-        };
+        });
         let (mut first, terms) = (None, Terms::default());
         let unsent = if call.context.expired(now).is_none() && call.account.held_until(now) == Ok(None) {
             let place = |future| {

@@ -103,6 +103,20 @@ where
     /// Ready once the next attempt has gone, or with the error that ends the call.
     pub(crate) fn poll_next(
         &mut self,
+        slot: Pin<&mut Option<S::Future>>,
+        wake_at: &mut Option<Instant>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        if self.next.is_none() && self.draining.is_none() {
+            Poll::Pending
+        } else {
+            self.poll_send(slot, wake_at, cx)
+        }
+    }
+
+    #[cold]
+    fn poll_send(
+        &mut self,
         mut slot: Pin<&mut Option<S::Future>>,
         wake_at: &mut Option<Instant>,
         cx: &mut Context<'_>,
@@ -356,6 +370,7 @@ where
     }
 
     /// After an attempt has gone: schedules the hedge that would race it, if there may be one.
+    #[cold]
     fn schedule_hedge(&mut self, now: Instant) {
         if self.in_flight.len() == 1 {
             self.raced_since = Some(now);

@@ -44,10 +44,10 @@ impl History {
     }
 
     /// Adds an attempt that has ended.
-    pub(crate) fn record(&mut self, evidence: &Evidence, is_transparent: bool) {
+    #[inline]
+    pub(crate) fn record(&mut self, evidence: &Evidence) {
         let verdict = &evidence.verdict;
         self.attempts += evidence.below.map_or(1, |below| below.attempts);
-        self.transparent += u32::from(is_transparent);
         self.was_turned_away |= verdict.delivery == Delivery::NotProcessed && was_turned_away(evidence);
         self.reached_server |= verdict.delivery != Delivery::NotProcessed;
         self.was_refused |= verdict.advice == Advice::Refused;

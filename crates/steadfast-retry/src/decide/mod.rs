@@ -99,7 +99,7 @@ impl Case<'_> {
         let ties_key = self.safety()? == Safe::ByKey;
         // Only the endpoint that saw an idempotency key knows it.
         let is_tied = ties_key || self.history.is_key_tied;
-        let elsewhere = self.evidence.routed.as_ref().filter(|routed| routed.shared_keys || !is_tied);
+        let elsewhere = self.evidence.routed.as_deref().filter(|routed| routed.shared_keys || !is_tied);
         if ties_key && elsewhere.is_none() && !self.situation.can_tie_key {
             return Err(GaveUp::NotRepeatable);
         }

@@ -105,14 +105,14 @@ impl Case {
 
     /// The attempt went to endpoint `a`, unless it was rejected, and `b` is free after `other_free_in`.
     fn routed(mut self, alternative: Alternative, other_free_in: u64) -> Self {
-        self.evidence.routed = Some(Routed {
+        self.evidence.routed = Some(Box::new(Routed {
             tried: Default::default(),
             endpoint: (!self.evidence.is_rejection()).then(|| OwnedOrigin::parse("a")),
             alternative,
             soonest_other: Some((OwnedOrigin::parse("b"), self.situation.now + ms(other_free_in))),
             shared_keys: false,
             shared_quota: false,
-        });
+        }));
         self
     }
 

@@ -50,7 +50,7 @@ impl<P, Req, Res> Guard<P, Req, Res> for Protection<P>
 where
     P: Protocol<Req, Facts: LimitBody<Res>>,
 {
-    type Attempt = Protected<P::Target>;
+    type Attempt = Box<Protected<P::Target>>;
     type Response = <P::Facts as LimitBody<Res>>::Limited;
 
     fn admit(
@@ -73,7 +73,7 @@ where
             return Ok(Admit::Later(again));
         }
         let sent = self.parts.connections.send(permit.target(), now, || protocol.capture_connection(request));
-        Ok(Admit::Now(Protected { permit, sent, deadline: self.attempt_limit(could_retry, now) }))
+        Ok(Admit::Now(Box::new(Protected { permit, sent, deadline: self.attempt_limit(could_retry, now) })))
     }
 
     fn receive(
