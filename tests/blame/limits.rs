@@ -53,3 +53,31 @@ async fn an_attempt_limit_that_was_set_holds_under_a_raised_call_limit() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_attempt_may_use_all_the_time_that_is_left() {
+    let (server, _) = mock([reply(503), reply(503), reply(503), Reply::ok().delay(secs(18))]);
+    assert_eq!(Stack::Whole(whole().into()).around(&server).fetch(get()).await, SERVED);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_its_caller_gave_up_is_not_charged_to_the_next() {
+    let (server, _) = mock(Reply::ok().delay(secs(5)));
+    let limited = tower::limit::ConcurrencyLimit::new(server.0, 1);
+    let (mut holder, mut client) = (limited.clone(), whole().layer(limited));
+    ServiceExt::<Text>::ready(&mut holder).await.unwrap();
+    abandon(millis(100), ServiceExt::<Text>::ready(&mut client)).await;
+    drop(holder);
+    sleep(secs(29)).await;
+    assert_eq!(client.oneshot(post()).await.unwrap().status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_dropped_during_its_backoff_costs_no_token() {
+    let budget = steadfast::RetryBudget { tokens: 1, per_success: 0.01, per_second: 0.0 };
+    let (server, _) = mock([reply(503), reply(503), reply(200)]);
+    let client =
+        Stack::Whole(whole().try_retry(|retry| retry.budget(budget)).unwrap().into()).around(&server);
+    abandon(millis(100), client.fetch(get())).await;
+    assert_eq!(client.fetch(get()).await, SERVED);
+}

@@ -113,7 +113,7 @@ async fn a_goaway_proves_nothing_about_a_request_with_no_body() {
 }
 
 #[tokio::test]
-async fn a_request_that_hyper_cancels_was_not_sent() {
+async fn a_request_that_a_dead_connection_never_took_was_not_sent() {
     let dead_connection = service_fn(|request: Text| async {
         let pipe = hyper_util::rt::TokioIo::new(tokio::io::duplex(64).0);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(pipe).await?;

@@ -271,3 +271,18 @@ async fn a_service_that_only_forwards_a_reqwest_request_keeps_the_proof() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_calls_that_a_plain_service_starts_at_once_are_not_taken_for_its_own() {
+    let plain = steadfast::Plain::unrepeatable;
+    let client = |answer: fn() -> Result<(), Error>| {
+        TimeoutLayer::default().protocol(plain()).layer(service_fn(move |()| std::future::ready(answer())))
+    };
+    let (charge, ship) = (client(|| Ok(())), client(|| Err(Error::not_sent("refused"))));
+    let order = service_fn(move |()| {
+        let (charged, shipped) = (charge.clone().call(()), ship.clone().call(()));
+        async { charged.await.and(shipped.await) }
+    });
+    let error = ResilienceLayer::default().protocol(plain()).layer(order).oneshot(()).await.unwrap_err();
+    assert_eq!((error.attempts(), error.is_ambiguous()), (1, true));
+}

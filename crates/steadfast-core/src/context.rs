@@ -38,13 +38,11 @@ impl CallContext {
 
     /// The same, for a request whose marker has been taken out.
     pub fn from_marker(marker: Option<Marker>, facts: impl Facts) -> Self {
-        let Ambient { deadline, announced, during } = Ambient::current();
-        let link = match (marker, during) {
-            (Some(marker), _) => Some(marker.into_link()),
-            (None, During::Call { attempt }) if !facts.carries_marker() => {
-                Some(Link { attempt, ..Link::default() })
-            }
-            (None, _) => None,
+        let Ambient { deadline, announced, .. } = Ambient::current();
+        let link = match marker {
+            Some(marker) => Some(marker.into_link()),
+            None if facts.carries_marker() => None,
+            None => Ambient::take_over().map(|attempt| Link { attempt, ..Link::default() }),
         };
         Self {
             inherited: deadline,
@@ -118,10 +116,19 @@ impl CallContext {
             protocol.put_marker(&mut request, marker);
             witness
         });
-        let witness = witness.filter(|_| facts.carries_marker());
-        let ambient =
-            Ambient { deadline, announced: self.announced, during: During::Call { attempt: link.attempt } };
-        (ambient.scope(|| service.call(request)), witness)
+        let during = if facts.carries_marker() {
+            During::Nothing
+        } else {
+            During::Call { attempt: link.attempt, takers: 0 }
+        };
+        Ambient { deadline, announced: self.announced, during }.scope(|| {
+            let future = service.call(request);
+            let witness = match Ambient::current().during {
+                During::Call { takers, .. } => (takers > 1).then(Witness::of_several),
+                _ => witness,
+            };
+            (future, witness)
+        })
     }
 
     /// Polls the inner service, or its future, under `deadline`. If that is pending, the caller must

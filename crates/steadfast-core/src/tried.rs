@@ -53,14 +53,13 @@ impl TriedEndpoints {
         self.0.lock().latest = None;
     }
 
-    /// Gives an attempt to the endpoint that `choose` picks. It is asked under the lock, so that the key
-    /// can't be tied to another endpoint meanwhile.
-    pub fn choose<T, E>(
-        &self,
-        choose: impl FnOnce(&Choices<'_>) -> Result<(OwnedOrigin, T), E>,
-    ) -> Result<T, E> {
+    /// Notes that an attempt goes to `endpoint`, unless the call's key is tied to another. `shared_keys`:
+    /// every endpoint knows the key.
+    pub fn try_visit(&self, endpoint: OwnedOrigin, shared_keys: bool) -> bool {
         let mut tried = self.0.lock();
-        let (endpoint, chosen) = choose(&Choices(&tried))?;
+        if !shared_keys && !Choices(&tried).key_allows(&endpoint) {
+            return false;
+        }
         match tried.visits.iter_mut().find(|visit| visit.endpoint == endpoint) {
             Some(visit) => visit.attempts += 1,
             None => tried.visits.push(Visit { endpoint: endpoint.clone(), attempts: 1, not_before: None }),
@@ -69,7 +68,7 @@ impl TriedEndpoints {
         let endpoint = KeyEndpoint::Known(endpoint);
         let is_only = tried.latest.as_ref().is_none_or(|earlier| *earlier == endpoint);
         tried.latest = Some(if is_only { endpoint } else { KeyEndpoint::Unknown });
-        Ok(chosen)
+        true
     }
 
     /// Whether `other` is a clone of this one.

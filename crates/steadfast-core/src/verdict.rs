@@ -27,7 +27,7 @@ pub enum Health {
     Failure,
 }
 
-/// Whether another attempt could help. Only the gate decides whether one is safe.
+/// Whether another attempt could help. Whether one is safe is a separate question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advice {
     /// It would end the same way.
@@ -53,8 +53,6 @@ pub enum Unsent {
     NoConnection,
     /// In a task of the client's, which had no connection to give it to.
     NoConnectionInWorker,
-    /// The client cancelled it. That is proof only if no connection had taken it.
-    Cancelled,
     /// The server turned it away unread.
     TurnedAway,
     /// The server is closing the connection. That is proof only if the client had begun on the body.

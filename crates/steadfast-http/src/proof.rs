@@ -34,11 +34,7 @@ pub(crate) fn read(error: Cause<'_>, bodyless: bool, _direct: bool) -> Option<Re
     if let Some(client) = error.downcast_ref::<legacy::Error>() {
         return Some(match client.source() {
             Some(cause) if client.is_connect() => stopped(connect(cause), Unsent::NoConnection),
-            // hyper-util resends what a pooled connection hands back, so what it reports as cancelled is
-            // nearly always an HTTP/2 request whose head may have left.
-            Some(cause) => {
-                read(cause).filter(|(_, read)| read.unsent != Some(Unsent::Cancelled)).unwrap_or(BROKEN)
-            }
+            Some(cause) => read(cause).unwrap_or(BROKEN),
             // Only a bad URI, method or version is refused with no cause, before any connection.
             None => stopped(UNSENDABLE, Unsent::NoConnection),
         });
@@ -77,8 +73,6 @@ pub(crate) fn read(error: Cause<'_>, bodyless: bool, _direct: bool) -> Option<Re
         if !_direct || bad_location {
             verdict.doubt();
         }
-        // reqwest drops a request's marker before it sends, so that can prove nothing here.
-        verdict.unsent.take_if(|unsent| *unsent == Unsent::Cancelled);
         return Some((kind, verdict));
     }
     None
@@ -130,8 +124,11 @@ fn connection(error: &hyper::Error, bodyless: bool) -> Reading {
         // text tells that from a body's own error, but an absent body has none to give.
         if bodyless && error.source().is_some() { BROKEN } else { BODY_FAILED }
     } else if error.is_canceled() {
-        // HTTP/2 gives this to a request that was waiting for a stream, whose head h2 may have sent.
-        stopped(BROKEN, Unsent::Cancelled)
+        // Only the text tells a request that never joined the connection's queue from one that was waiting
+        // for an HTTP/2 stream, whose head h2 may have sent.
+        let was_never_queued =
+            error.source().is_some_and(|why| why.to_string() == "connection was not ready");
+        if was_never_queued { stopped(UNREACHABLE, Unsent::NoConnection) } else { BROKEN }
     } else {
         error.source().and_then(|cause| cause.downcast_ref()).map_or(BROKEN, |h2| stream(h2, bodyless))
     }

@@ -7,11 +7,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use steadfast_core::kit::{CallContext, Instant, Timer};
+use steadfast_core::kit::{CallContext, Instant, Timer, earliest};
 use steadfast_core::protocol::Deadline;
 
-/// How long after a wait has ended its caller may still come back for it.
+/// How long after it was woken a caller may still come back for its wait.
 const LATEST_RETURN: Duration = Duration::from_secs(1);
+/// tower does not say when a caller stops waiting, so one is woken this often to show that it has not.
+const ROLL_CALL: Duration = Duration::from_secs(1);
 
 /// One service's wait for readiness, which its next call pays for.
 #[derive(Debug, Default)]
@@ -21,6 +23,8 @@ pub struct Readiness(Option<Box<Wait>>);
 struct Wait {
     began: Instant,
     deadline: Option<Deadline>,
+    /// When its caller is next woken, at the latest.
+    wake_at: Option<Instant>,
     /// How many waits in a row ran out before this one.
     earlier_expiries: u32,
     state: State,
@@ -39,7 +43,7 @@ impl Wait {
     /// Whoever was waiting would have come back by now. So they left, and what comes is a new call.
     fn is_stale(&self, now: Instant) -> bool {
         let became_ready = if let State::Ready(at) = self.state { Some(at) } else { None };
-        let ended = steadfast_core::kit::earliest(became_ready, self.deadline.map(|deadline| deadline.at));
+        let ended = earliest(became_ready, self.wake_at);
         ended.is_some_and(|ended| now >= ended + LATEST_RETURN)
     }
 }
@@ -56,9 +60,9 @@ impl Readiness {
         if inner.is_pending() {
             return self.keep_waiting(limit, cx).map(Ok);
         }
-        self.0.take_if(|wait| matches!(wait.state, State::Spent));
+        self.0.take_if(|wait| matches!(wait.state, State::Spent) || wait.is_stale(Instant::now()));
         if let Some(wait) = self.0.as_mut().filter(|wait| !matches!(wait.state, State::Ready(_))) {
-            wait.state = State::Ready(Instant::now());
+            (wait.state, wait.wake_at) = (State::Ready(Instant::now()), None);
         }
         inner
     }
@@ -72,7 +76,7 @@ impl Readiness {
         let new = |earlier_expiries| {
             let deadline = Deadline::earliest(CallContext::ambient_deadline(), limit(now));
             let state = State::Waiting(Box::pin(Timer::default()));
-            Box::new(Wait { began: now, deadline, earlier_expiries, state })
+            Box::new(Wait { began: now, deadline, wake_at: None, earlier_expiries, state })
         };
         let wait = match self.0.take().filter(|wait| !wait.is_stale(now)) {
             // Behind a `Buffer`, callers come one at a time, and we can't see how long each has queued.
@@ -86,7 +90,12 @@ impl Readiness {
             wait.state = State::Waiting(Box::pin(Timer::default()));
         }
         if let State::Waiting(timer) = &mut wait.state {
-            ready!(timer.as_mut().poll_until(wait.deadline.map(|deadline| deadline.at), cx));
+            wait.wake_at = wait.deadline.map(|deadline| deadline.at.min(now + ROLL_CALL));
+            ready!(timer.as_mut().poll_until(wait.wake_at, cx));
+            if wait.wake_at != wait.deadline.map(|deadline| deadline.at) {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
         }
         wait.state = State::Expired;
         Poll::Ready(())

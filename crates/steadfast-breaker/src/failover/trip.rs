@@ -66,11 +66,7 @@ impl Trip {
 
     /// Notes a visit to an endpoint, unless the call's key has been tied to another meanwhile.
     fn visit(&self, index: usize) -> bool {
-        let name = || (*self.places[index].name).clone();
-        self.routing
-            .tried
-            .choose(|choices| self.allows(choices, index).then(|| (name(), ())).ok_or(()))
-            .is_ok()
+        self.routing.tried.try_visit((*self.places[index].name).clone(), self.shared_keys)
     }
 
     /// For a request that carries no history: supposes that its earlier attempts went where they would now.

@@ -22,11 +22,11 @@ pub(crate) struct Ambient {
 /// What the layer that set the deadline is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum During {
-    /// There is no such layer.
+    /// Nothing that a call below needs to know of.
     Nothing,
-    /// It is in its inner service's `call`, with this attempt. Only a request that has no room for a
-    /// [`Marker`](crate::protocol::Marker) goes by this.
-    Call { attempt: Option<u32> },
+    /// It is in its inner service's `call`, with a request that has no room for a
+    /// [`Marker`](crate::protocol::Marker). This many calls have taken that request for their own.
+    Call { attempt: Option<u32>, takers: u8 },
     /// It is polling with this waker, and will wake it at the deadline.
     Poll(WakerId),
 }
@@ -50,6 +50,14 @@ impl Ambient {
     #[inline]
     pub(crate) fn current() -> Self {
         AMBIENT.get()
+    }
+
+    /// Takes over the request of a layer that is in `call` just now, if any, and gives its attempt.
+    pub(crate) fn take_over() -> Option<Option<u32>> {
+        let ambient = Self::current();
+        let During::Call { attempt, takers } = ambient.during else { return None };
+        AMBIENT.set(Self { during: During::Call { attempt, takers: takers.saturating_add(1) }, ..ambient });
+        Some(attempt)
     }
 
     /// Runs `inner` with this in place of whatever was there.

@@ -23,7 +23,8 @@ pub struct Link {
     pub attempt: Option<u32>,
     /// A layer above knows that running it could change something, whatever its method.
     pub may_take_effect: bool,
-    /// It waited for the service under a deadline from above, so a limit below must not charge it again.
+    /// It waited for the service. A limit below must then be told that this is an attempt, even the first,
+    /// so that it starts from the send.
     pub has_queued: bool,
     /// A layer above is following the service owner's policy, so one below must not as well.
     pub follows_plan: bool,

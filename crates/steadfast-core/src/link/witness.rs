@@ -82,6 +82,14 @@ pub(crate) struct Sighting {
 }
 
 impl Witness {
+    /// For an attempt that is known to have become several calls.
+    pub(crate) fn of_several() -> Self {
+        Self(Arc::new(Shared {
+            link: Link::default(),
+            seen: Lock::new(Seen { taken: 2, ..Seen::default() }),
+        }))
+    }
+
     /// Ask in the task that polled the attempt. Markers that were dropped in that task went nowhere.
     pub(crate) fn sighting(&self) -> Sighting {
         let seen = self.0.seen.lock();
@@ -112,11 +120,7 @@ pub(crate) fn weigh(verdict: &mut Verdict, from_client: bool, seen: Option<Sight
         Some(Unsent::NoConnectionInWorker) => from_client && body_was_read,
         _ => false,
     };
-    let is_proved = match verdict.unsent {
-        Some(Unsent::Cancelled) => taken == Some(0),
-        Some(Unsent::Draining) => body_was_read,
-        _ => false,
-    };
+    let is_proved = verdict.unsent == Some(Unsent::Draining) && body_was_read;
     if went_out_earlier {
         verdict.doubt();
     } else if is_proved && !verdict.doubted {
@@ -141,9 +145,6 @@ mod tests {
             (NotProcessed, Unsent::NoConnectionInWorker, true, taken(1), true, Ambiguous),
             (NotProcessed, Unsent::TurnedAway, true, taken(1), true, NotProcessed),
             (NotProcessed, Unsent::TurnedAway, true, taken(2), true, Ambiguous),
-            (Ambiguous, Unsent::Cancelled, true, taken(0), false, NotProcessed),
-            (Ambiguous, Unsent::Cancelled, true, taken(1), false, Ambiguous),
-            (Ambiguous, Unsent::Cancelled, true, None, false, Ambiguous),
             (Ambiguous, Unsent::Draining, true, taken(1), false, Ambiguous),
             (Ambiguous, Unsent::Draining, false, None, true, NotProcessed),
             (Ambiguous, Unsent::Draining, true, taken(2), true, Ambiguous),

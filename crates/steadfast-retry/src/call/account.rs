@@ -14,24 +14,29 @@ use crate::settings::{Budgeting, RetrySettings};
 use crate::shared::Retries;
 
 /// The call counts as in flight until this is closed or dropped.
-pub(super) struct Account<T, Req> {
+pub(super) struct Account<T: Saved<Req>, Req> {
     pub(super) saved: T,
     pub(super) shared: Arc<Retries>,
     picked: Option<Arc<RetrySettings>>,
     service_id: u32,
+    /// It has paid for a retry that it has not sent.
+    pub(super) has_unspent_token: bool,
     is_open: bool,
     request: PhantomData<fn(Req)>,
 }
 
-impl<T, Req> Account<T, Req> {
+impl<T: Saved<Req>, Req> Account<T, Req> {
     pub(super) fn close(&mut self) {
+        if std::mem::take(&mut self.has_unspent_token) {
+            self.refund_retry();
+        }
         if std::mem::take(&mut self.is_open) {
             self.shared.control.0.leave();
         }
     }
 }
 
-impl<T, Req> Drop for Account<T, Req> {
+impl<T: Saved<Req>, Req> Drop for Account<T, Req> {
     fn drop(&mut self) {
         self.close();
     }
@@ -45,7 +50,15 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
         saved: T,
     ) -> Self {
         shared.control.0.enter();
-        Self { saved, shared, picked, service_id, is_open: true, request: PhantomData }
+        Self {
+            saved,
+            shared,
+            picked,
+            service_id,
+            has_unspent_token: false,
+            is_open: true,
+            request: PhantomData,
+        }
     }
 
     pub(super) fn settings(&self) -> &RetrySettings {
@@ -193,7 +206,7 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
     }
 
     /// Gives back the token of a retry that added no useless load.
-    pub(super) fn refund_retry(&self) {
+    fn refund_retry(&self) {
         self.shared.state.retries.deposit(1.0, || self.budget_key());
     }
 

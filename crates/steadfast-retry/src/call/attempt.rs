@@ -58,12 +58,15 @@ where
     ) -> Poll<Result<P::Output, Error>> {
         let mut index = 0;
         while let Some(attempt) = self.in_flight.get(index) {
+            let before = self.deadline_of(attempt.guarded.as_ref());
             let polled = match attempt.stage {
-                Stage::InSlot | Stage::Boxed(_) => self.poll_response(index, slot.as_mut(), cx),
+                Stage::InSlot | Stage::Boxed(_) => self.poll_response(index, before, slot.as_mut(), cx),
                 _ => self.poll_rest(index, cx),
             };
             let Poll::Ready(mut result) = polled else {
-                let deadline = self.deadline_of(self.in_flight[index].guarded.as_ref());
+                // The poll may have moved the deadline, but the layers below were promised the old one.
+                let deadline =
+                    Deadline::earliest(before, self.deadline_of(self.in_flight[index].guarded.as_ref()));
                 (*wake_at, index) = (earliest(*wake_at, deadline.map(|deadline| deadline.at)), index + 1);
                 continue;
             };
@@ -79,10 +82,10 @@ where
     fn poll_response(
         &mut self,
         index: usize,
+        deadline: Option<Deadline>,
         mut slot: Pin<&mut Option<S::Future>>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<P::Held, Error>> {
-        let deadline = self.deadline_of(self.in_flight[index].guarded.as_ref());
         let Self { in_flight, context, facts, guard, account, history, .. } = self;
         let Attempt { stage, guarded, link, witness, .. } = &mut in_flight[index];
         let future =

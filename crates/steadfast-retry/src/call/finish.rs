@@ -18,9 +18,6 @@ where
     /// Ends the call because its next attempt could not be sent.
     #[cold]
     pub(crate) fn fail_unsent(&mut self, error: Error) -> Result<P::Output, Error> {
-        if self.next.as_ref().is_some_and(|next| next.terms.is_paid) {
-            self.account.refund_retry();
-        }
         let why = match error.report().gave_up {
             Some(why) => why,
             None if error.timed_out().is_some() => GaveUp::Deadline,

@@ -163,6 +163,7 @@ where
     }
 
     fn schedule_retry(&mut self, retry: Retry, situation: &Situation) {
+        self.account.has_unspent_token = !retry.is_free;
         self.account.saved.supersede();
         self.release_service();
         if retry.ties_key {

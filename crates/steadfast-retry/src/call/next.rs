@@ -28,7 +28,7 @@ pub(super) struct Terms {
     /// The endpoint whose pause it queues for.
     endpoint: Option<OwnedOrigin>,
     passes: Vec<Pass<Scope, Pause>>,
-    pub(super) is_paid: bool,
+    is_paid: bool,
 }
 
 /// The attempt to come.
@@ -39,7 +39,7 @@ pub(super) struct Next<Req> {
     queue_at: Instant,
     /// Others are in flight, so if anything stands in its way it is simply skipped.
     is_hedge: bool,
-    pub(super) terms: Terms,
+    terms: Terms,
     /// The request, if it is the first or has been restored already.
     request: Option<Req>,
     admission: Option<Admission>,
@@ -220,6 +220,8 @@ where
             // A pause began while it was getting ready. It queues again, holding nothing.
             next.ready_by = None;
             self.release_service();
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         if now < next.queue_at {
             return wait_until(next.queue_at, wake_at);
@@ -308,7 +310,9 @@ where
         let (saved, protocol) = (&self.account.saved, (&self.protocol, self.facts));
         let could_retry = matches!(saved.repeat(), Repeat::Safe | Repeat::Keyed)
             && saved.is_replayable()
-            && saved.plan().is_none();
+            && saved.plan().is_none()
+            // With no other limit, even the last attempt needs one.
+            && (self.history.retries < self.account.settings().policy.max_retries || self.context.due().is_none());
         let sending = Sending {
             protocol,
             request: &mut request,
@@ -332,6 +336,7 @@ where
             }
         };
         self.history.launched += 1;
+        self.account.has_unspent_token = false;
         let (number, Terms { passes, is_paid, .. }) = (self.history.launched, terms);
         self.in_flight.push(Attempt { stage, number, guarded, link, witness, passes, is_paid });
         if may_hedge {

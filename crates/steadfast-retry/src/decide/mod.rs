@@ -11,13 +11,13 @@ use steadfast_core::{ErrorKind, GaveUp};
 use crate::evidence::{Asked, Evidence};
 use crate::policy::Policy;
 
+mod decision;
 mod history;
-mod terms;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use decision::{Decision, Destination, Retry, Situation};
 pub(crate) use history::{History, was_turned_away};
-pub(crate) use terms::{Decision, Destination, Retry, Situation};
 
 /// `history` is that of the attempts before this one.
 pub(crate) fn decide(

@@ -148,7 +148,8 @@ impl<P: 'static> ResilienceLayer<P> {
         Ok(Self { breaker: change(self.breaker)?, ..self }.edit(|_| ()))
     }
 
-    /// Removes the limit on the whole call, and with it the one on gaps in the body.
+    /// Removes the limit on the whole call, and with it the one on gaps in the body. The limit on each
+    /// attempt stays, since nothing else would end a call to a silent server.
     #[must_use]
     pub fn without_timeout(self) -> Self {
         self.timeout(Duration::MAX)
