@@ -97,11 +97,16 @@ impl Trip {
         let mut candidates = self.candidates(now);
         candidates.retain(|candidate| candidate.attempts == 0 || !self.routing.untried_only);
         let is_free = |candidate: &&Candidate| candidate.held == Ok(None);
+        let mut any_is_closed = None;
         let mut soonest_probe: Option<(usize, Blocked)> = None;
         for &Candidate { index, attempts, .. } in candidates.iter().filter(is_free) {
-            let mut others = candidates.iter().filter(is_free).filter(|other| other.index != index);
             let has_alternative = self.standing(index, permit, now) == Alternative::None
-                && others.any(|other| self.standing(other.index, permit, now) != Alternative::None);
+                && *any_is_closed.get_or_insert_with(|| {
+                    candidates
+                        .iter()
+                        .filter(is_free)
+                        .any(|other| self.standing(other.index, permit, now) != Alternative::None)
+                });
             permit.point_at(&self.places[index].name);
             let has_moved = match self.routing.tried.read(|choices| choices.has_visited()) {
                 true => {
@@ -173,6 +178,9 @@ impl Trip {
                 && soonest_other.as_ref().is_none_or(|(_, soonest)| free_at < *soonest)
             {
                 soonest_other = Some(((*place.name).clone(), free_at));
+            }
+            if alternative == Alternative::Healthy {
+                break;
             }
         }
         let place = self.picked.map(|index| &self.places[index]);
