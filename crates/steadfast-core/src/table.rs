@@ -36,7 +36,7 @@ pub trait Entry {
     fn worth(&self, now: Instant) -> Worth;
 }
 
-/// See the [module page](self). The closures run under its lock, so they must not run a user's code.
+/// A bounded map. The closures run under its lock, so they must not run a user's code.
 pub struct Table<K, E> {
     len: AtomicUsize,
     entries: Lock<Entries<K, E>>,

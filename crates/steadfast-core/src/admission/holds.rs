@@ -62,7 +62,7 @@ pub struct ScopeStatus {
     pub waiting: usize,
 }
 
-/// See the [module page](self).
+/// The pauses, aborts and stop that some layers share.
 #[derive(Debug, Default)]
 pub struct Holds {
     pauses: Arc<Gates<Scope, Pause>>,

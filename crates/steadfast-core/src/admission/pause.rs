@@ -47,7 +47,7 @@ impl Release {
     }
 }
 
-/// See the [module page](self).
+/// One scope's pause or abort, and how many of the calls that waited may go.
 #[derive(Debug)]
 pub struct Pause {
     pub(super) aborted: bool,
