@@ -54,15 +54,15 @@ fn plain(service: impl Service<u64, Response = u64, Error = steadfast::Error> + 
 }
 
 #[test]
-fn a_healthy_plain_call_allocates_only_its_retry_state() {
+fn a_healthy_plain_call_allocates_only_its_retry_state_and_its_permit() {
     let echo = service_fn(answer::<u64>);
     let timeout = |seconds| TimeoutLayer::new(Duration::from_secs(seconds)).protocol(Plain::repeatable());
     let retry = RetryLayer::default().protocol(Plain::repeatable());
     let breaker = CircuitBreakerLayer::default().protocol(Plain::repeatable());
     assert_eq!(plain(timeout(30).layer(echo)), 0);
     assert_eq!(plain(retry.layer(echo)), CALLS);
-    assert_eq!(plain(breaker.layer(echo)), 0);
-    assert_eq!(plain((timeout(30), retry, breaker, timeout(15)).layer(echo)), CALLS);
+    assert_eq!(plain(breaker.layer(echo)), CALLS);
+    assert_eq!(plain((timeout(30), retry, breaker, timeout(15)).layer(echo)), 2 * CALLS);
     assert_eq!(plain(ResilienceLayer::default().protocol(Plain::repeatable()).layer(echo)), 2 * CALLS);
 }
 
@@ -90,14 +90,14 @@ where
 fn a_healthy_http_write_allocates_only_a_few_times() {
     let server = service_fn(|_| answer(Response::new(Full::new(Bytes::from("done")))));
     assert!(steady(async || drop(put())) >= CALLS, "the counter is not counting");
-    // The marker and the extensions that hold it, the call's state, a copy of the headers, and the breaker's watch on the body.
+    // The marker and the extensions that hold it, the call's state, a copy of the headers, and the breaker's permit.
     let counts = [
         http(TimeoutLayer::default().layer(server)),
         http(CircuitBreakerLayer::default().layer(server)),
         http(RetryLayer::default().layer(server)),
         http(ResilienceLayer::default().layer(server)),
     ];
-    assert_eq!(counts.map(|count| count / CALLS), [4, 5, 7, 9]);
+    assert_eq!(counts.map(|count| count / CALLS), [4, 5, 7, 8]);
 }
 
 /// Sends `count` freshly allocated chunks of `size` bytes to a server that keeps none.

@@ -117,6 +117,14 @@ async fn a_call_that_times_out_unsent_keeps_no_permit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_permit_that_a_layer_below_the_retry_did_not_use_is_given_back() {
+    let limited = mock(Reply::ok()).0.under(ConcurrencyLimitLayer::new(1));
+    let mut client = stack(&limited, &[TIMEOUT, RETRY]);
+    (&mut client.0).oneshot(marked(get(), RequestTimeout(Duration::ZERO))).await.unwrap_err();
+    assert!(is_ready(&limited), "the idle service still holds the permit");
+}
+
+#[tokio::test(start_paused = true)]
 async fn no_permit_is_held_through_a_backoff_a_pause_or_a_wait_for_the_probe() {
     let waiting: Wrap = |inner| inner.under(opens_after(1).wait_for_probe(secs(5)));
     let throttled = Reply::status(429).header("retry-after", 5);

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{CallContext, Instant, Timer, Witness, earliest};
+use steadfast_core::kit::{BoxedTimer, CallContext, Instant, Witness, earliest};
 use steadfast_core::protocol::{Classify, Protocol};
 use steadfast_core::{BoxError, Error, Phase};
 use tower::Service;
@@ -17,10 +17,11 @@ use crate::permit::{Permit, Waiting};
 /// What a call keeps from its start.
 pub(crate) struct Call<P: Protocol<Req>, Req> {
     /// `None` once the call has ended.
-    pub(crate) permit: Option<Permit<P::Target>>,
+    pub(crate) permit: Option<Box<Permit<P::Target>>>,
     pub(crate) protocol: P,
     pub(crate) facts: P::Facts,
     pub(crate) context: CallContext,
+    pub(crate) witness: Option<Witness>,
     /// Under a failover service: the endpoint that it picked, and the others.
     pub(crate) trip: Option<Box<Trip>>,
 }
@@ -30,10 +31,11 @@ impl<P: Protocol<Req>, Req> Call<P, Req> {
         self.permit.as_mut().expect("polled after completion")
     }
 
-    fn send<S: Service<Req>>(&mut self, service: &mut S, request: Req) -> (S::Future, Option<Witness>) {
-        let Self { permit, protocol, facts, context, .. } = self;
-        let permit = permit.as_ref().expect("polled after completion");
-        permit.run(|| context.send((protocol, *facts), service, request, &context.link, context.due()))
+    #[inline]
+    fn send<S: Service<Req>>(&mut self, service: &mut S, request: Req) -> S::Future {
+        let Self { permit, protocol, facts, context, witness, .. } = self;
+        let _entered = permit.as_ref().map(|permit| permit.enter());
+        context.send((protocol, *facts), service, request, (&context.link, &context.due()), witness)
     }
 }
 
@@ -58,9 +60,7 @@ pin_project! {
     {
         #[pin]
         inner: Option<S::Future>,
-        #[pin]
-        timer: Timer,
-        witness: Option<Witness>,
+        timer: BoxedTimer,
         unsent: Option<Box<Unsent<S, Req>>>,
         call: Call<P, Req>,
     }
@@ -68,9 +68,9 @@ pin_project! {
 
 impl<S: Service<Req>, P: Protocol<Req>, Req> BreakerFuture<S, P, Req> {
     /// Sends a call that has its permit on `service`, which must be ready.
+    #[inline]
     pub(crate) fn send(service: &mut S, request: Req, mut call: Call<P, Req>) -> Self {
-        let (inner, witness) = call.send(service, request);
-        Self { inner: Some(inner), timer: Timer::default(), witness, unsent: None, call }
+        Self { inner: Some(call.send(service, request)), timer: BoxedTimer::default(), unsent: None, call }
     }
 
     pub(crate) fn wait(service: S, request: Req, breaker: Option<Waiting>, call: Call<P, Req>) -> Self {
@@ -81,8 +81,9 @@ impl<S: Service<Req>, P: Protocol<Req>, Req> BreakerFuture<S, P, Req> {
         Self::unsent(Unsent::Failed(error), call)
     }
 
+    #[cold]
     fn unsent(unsent: Unsent<S, Req>, call: Call<P, Req>) -> Self {
-        Self { inner: None, timer: Timer::default(), witness: None, unsent: Some(Box::new(unsent)), call }
+        Self { inner: None, timer: BoxedTimer::default(), unsent: Some(Box::new(unsent)), call }
     }
 }
 
@@ -92,6 +93,7 @@ where
     P: Classify<Req, S::Response>,
 {
     /// Ready once the call has been sent, or has failed unsent.
+    #[cold]
     fn poll_sent(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let mut this = self.project();
         while let Some(Unsent::Waiting { service, breaker, .. }) = this.unsent.as_deref_mut() {
@@ -101,43 +103,46 @@ where
             }
             let permit = this.call.permit();
             let again =
-                breaker.as_mut().map_or(Ok(None), |waiting| waiting.acquire(permit, now, due, Some(cx)))?;
+                breaker.as_mut().map_or(Ok(None), |waiting| waiting.acquire(permit, now, &due, Some(cx)))?;
             if again.is_none() {
                 (*breaker, permit.sent) = (None, now);
                 if service.poll_ready(cx).map_err(|error| Error::unready(error.into()))?.is_ready() {
                     break;
                 }
             }
-            ready!(this.timer.as_mut().poll_until(earliest(again, due.map(|deadline| deadline.at)), cx));
+            ready!(this.timer.poll_until(earliest(again, due.map(|deadline| deadline.at)), cx));
         }
         match this.unsent.take().map(|unsent| *unsent) {
             Some(Unsent::Failed(error)) => return Poll::Ready(Err(error)),
             Some(Unsent::Waiting { mut service, request, .. }) => {
-                let (inner, witness) = this.call.send(&mut service, request);
-                this.inner.set(Some(inner));
-                *this.witness = witness;
+                this.inner.set(Some(this.call.send(&mut service, request)));
             }
             None => {}
         }
         Poll::Ready(Ok(()))
     }
 
+    #[inline]
     fn poll_result(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<P::Held, Error>> {
-        ready!(self.as_mut().poll_sent(cx))?;
+        if self.unsent.is_some() {
+            let sent = ready!(self.as_mut().poll_sent(cx));
+            *self.as_mut().project().unsent = None;
+            sent?;
+        }
         let this = self.project();
-        let Call { permit, facts, context, .. } = &*this.call;
+        let Call { permit, facts, context, witness, .. } = &*this.call;
         let (permit, inner) = permit.as_ref().zip(this.inner.as_pin_mut()).expect("polled after completion");
-        Poll::Ready(match permit.run(|| context.poll(context.due(), cx, |cx| inner.poll(cx))) {
+        let _entered = permit.enter();
+        Poll::Ready(match context.poll(inner, &context.due(), cx) {
             Poll::Ready(Ok(response)) => {
                 let mut held = P::hold(*facts, response);
-                if context.answers_another(*facts, permit.target(), this.witness.as_ref(), P::details(&held))
-                {
+                if context.answers_another(*facts, permit.target(), witness.as_ref(), P::details(&held)) {
                     P::doubt(*facts, &mut held);
                 }
                 Ok(held)
             }
             Poll::Ready(Err(error)) => {
-                Err(CallContext::read_error(*facts, error.into(), &context.link, this.witness.as_ref()))
+                Err(CallContext::read_error(*facts, error.into(), &context.link, witness.as_ref()))
             }
             Poll::Pending => {
                 let Some(deadline) = context.due() else { return Poll::Pending };
@@ -159,18 +164,11 @@ where
         let mut result = ready!(self.as_mut().poll_result(cx));
         let mut this = self.project();
         this.inner.set(None);
-        *this.unsent = None;
-        let Call { permit, protocol, facts, context, trip } = this.call;
-        let mut permit = permit.take().expect("polled after completion");
-        let routed = trip.take().map(|trip| {
-            let verdict = result.as_ref().map_or_else(Error::verdict, |held| P::verdict(*facts, held));
-            trip.end(&mut permit, &verdict, result.as_ref().err())
-        });
-        permit.judge((protocol, *facts), result.as_mut().map_err(|error| &*error), context.due());
-        match (&mut result, routed) {
-            (Ok(held), Some(routed)) => P::set_routed(*facts, held, routed),
-            (Err(error), Some(routed)) => error.set_routed(routed),
-            (_, None) => {}
+        let Call { permit, protocol, facts, context, trip, .. } = this.call;
+        let permit = permit.take().expect("polled after completion");
+        match trip.take() {
+            None => permit.judge((protocol, *facts), &mut result, context),
+            Some(trip) => trip.judge(permit, (protocol, *facts), &mut result, context),
         }
         Poll::Ready(result.map(P::release).map_err(|error| context.hand_up(*facts, error)))
     }

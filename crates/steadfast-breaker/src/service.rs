@@ -56,16 +56,21 @@ where
         let (facts, now) = (protocol.facts(&request), Instant::now());
         let context = CallContext::start(protocol, facts, &mut request);
         let picked = shared.overrides.as_ref().map(|pick| protocol.with_route(&request, |route| pick(route)));
+        let (due, mut waiting) = (context.due(), Waiting::default());
         let mut permit =
-            Permit::new(shared.clone(), picked, self.id, (protocol, facts, &request), &context.link, now);
-        permit.allow_for(context.inherited);
-
-        let (expired, mut waiting) = (context.expired(now), Waiting::default());
-        let admitted = match expired {
+            Permit::new((shared, picked), self.id, (protocol, facts, &request), (&context.link, &due), now);
+        let admitted = match due.filter(|deadline| now >= deadline.at) {
             Some(deadline) => Err(Error::too_late(deadline)),
-            None => waiting.acquire(&mut permit, now, context.due(), None),
+            None => waiting.acquire(&mut permit, now, &due, None),
         };
-        let call = Call { permit: Some(permit), protocol: protocol.clone(), facts, context, trip: None };
+        let call = Call {
+            permit: Some(permit),
+            protocol: protocol.clone(),
+            facts,
+            context,
+            witness: None,
+            trip: None,
+        };
         if let Ok(None) = admitted {
             return BreakerFuture::send(&mut self.inner, request, call);
         }

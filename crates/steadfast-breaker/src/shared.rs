@@ -48,10 +48,14 @@ impl State {
         self.probing_threads.lock().iter().any(|id| *id == thread::current().id())
     }
 
-    /// The state that every origin is held in by hand.
     #[inline]
+    pub(crate) fn is_forced(&self) -> bool {
+        self.is_forced.load(Ordering::Acquire)
+    }
+
+    /// The state that every origin is held in by hand.
     pub(crate) fn forced(&self) -> Option<BreakerState> {
-        let forced = self.is_forced.load(Ordering::Acquire).then(|| *self.forced.lock());
+        let forced = self.is_forced().then(|| *self.forced.lock());
         forced.filter(|state| *state != BreakerState::Closed)
     }
 

@@ -2,12 +2,14 @@
 //! errors back up.
 
 use std::any::Any;
+use std::mem::DropGuard;
+use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::time::Instant;
 use tower::Service;
 
-use crate::deadline::ambient::{Ambient, During, WakerId};
+use crate::deadline::ambient::{Ambient, During, Entered, WakerId};
 use crate::error::{BoxError, Error};
 use crate::limit::Deadline;
 use crate::link::{self, Link, Marker, Witness};
@@ -18,9 +20,11 @@ use crate::time;
 #[derive(Clone, Debug)]
 pub struct CallContext {
     /// The deadline of the handler or layer that made the call.
-    pub inherited: Option<Deadline>,
+    inherited: Option<Deadline>,
     /// The deadline that this layer set.
-    pub own: Option<Deadline>,
+    own: Option<Deadline>,
+    /// Whichever of those ends first, unless an upload puts it off.
+    first: Option<Deadline>,
     /// The deadline to tell servers of. A limit on the head alone would end long streams, so it is
     /// not one.
     announced: Option<Instant>,
@@ -32,25 +36,28 @@ pub struct CallContext {
 
 impl CallContext {
     /// Starts a call, taking over from the layer above if there is one.
+    #[inline]
     pub fn start<P: Protocol<Req>, Req>(protocol: &P, facts: P::Facts, request: &mut Req) -> Self {
-        Self::from_marker(protocol.take_marker(request), facts)
+        Self::from_marker(protocol.take_marker(request), facts.carries_marker())
     }
 
-    /// The same, for a request whose marker has been taken out.
-    pub fn from_marker(marker: Option<Marker>, facts: impl Facts) -> Self {
-        let Ambient { deadline, announced, .. } = Ambient::current();
-        let link = match marker {
-            Some(marker) => Some(marker.into_link()),
-            None if facts.carries_marker() => None,
-            None => Ambient::take_over().map(|attempt| Link { attempt, ..Link::default() }),
-        };
-        Self {
-            inherited: deadline,
+    /// The same, for a request whose marker has been taken out. See [`Facts::carries_marker`].
+    pub fn from_marker(marker: Option<Marker>, carries_marker: bool) -> Self {
+        let Ambient { deadline: inherited, announced, .. } = Ambient::current();
+        let mut context = Self {
+            inherited,
             own: None,
+            first: inherited,
             announced,
-            is_outermost: link.is_none(),
-            link: link.unwrap_or_default(),
+            is_outermost: true,
+            link: Link::default(),
+        };
+        if let Some(marker) = marker {
+            (context.link, context.is_outermost) = (marker.into_link(), false);
+        } else if !carries_marker && let Some(attempt) = Ambient::take_over() {
+            (context.link.attempt, context.is_outermost) = (attempt, false);
         }
+        context
     }
 
     /// The deadline of the handler or layer that is running now, for a wait that has no request yet.
@@ -60,31 +67,52 @@ impl CallContext {
 
     /// Adds a limit. `announce`: it covers the whole call, so servers may be told of it.
     #[inline]
-    pub fn limit(&mut self, deadline: Option<Deadline>, announce: bool) {
-        self.announced =
-            time::earliest(self.announced, deadline.filter(|_| announce).map(|deadline| deadline.at));
-        self.own = Deadline::earliest(self.own, deadline);
+    pub fn limit(&mut self, deadline: Deadline, announce: bool) {
+        if announce {
+            self.announced = time::earliest(self.announced, Some(deadline.at));
+        }
+        for slot in [&mut self.own, &mut self.first] {
+            if slot.is_none_or(|other| deadline.at < other.at) {
+                *slot = Some(deadline);
+            }
+        }
     }
 
     /// Notes that `deadline` passed while the call waited for its service, so that nothing may be sent.
-    pub fn expire(&mut self, deadline: Deadline) {
+    #[cold]
+    pub fn expire(&mut self, mut deadline: Deadline) {
         let slot = if self.inherited == Some(deadline) { &mut self.inherited } else { &mut self.own };
-        *slot = Some(Deadline { is_default: false, ..deadline });
+        deadline.is_default = false;
+        *slot = Some(deadline);
+        self.first = Deadline::earliest(self.inherited, self.own);
     }
 
-    /// `deadline` as it stands now, given the upload's progress.
-    #[inline]
-    pub fn adjusted(&self, deadline: Option<Deadline>) -> Option<Deadline> {
-        self.link.upload.as_ref().map_or(deadline, |upload| upload.adjust(deadline?))
+    /// The deadline that this layer set.
+    pub fn own(&self) -> Option<Deadline> {
+        self.own
     }
 
-    /// The call's deadline as it stands now.
+    /// The call's deadline as it stands now, given the upload's progress.
     #[inline]
     pub fn due(&self) -> Option<Deadline> {
-        match (&self.link.upload, &self.inherited) {
-            (None, None) => self.own,
-            _ => Deadline::earliest(self.adjusted(self.inherited), self.adjusted(self.own)),
+        if self.link.upload.is_some() { self.due_during_upload(&None) } else { self.first }
+    }
+
+    /// The same, or `limit` if that ends first.
+    #[inline]
+    pub fn due_within(&self, limit: &Option<Deadline>) -> Option<Deadline> {
+        match (&self.first, limit) {
+            _ if self.link.upload.is_some() => self.due_during_upload(limit),
+            (Some(first), Some(limit)) => Some(*if limit.at < first.at { limit } else { first }),
+            (first, limit) => first.or(*limit),
         }
+    }
+
+    #[cold]
+    fn due_during_upload(&self, limit: &Option<Deadline>) -> Option<Deadline> {
+        let all = [self.inherited, self.own, *limit].into_iter();
+        all.filter_map(|deadline| self.link.upload.as_ref()?.adjust(deadline?))
+            .min_by_key(|deadline| deadline.at)
     }
 
     /// The call's deadline, if it has passed. Nothing may be sent then.
@@ -93,17 +121,41 @@ impl CallContext {
         self.due().filter(|deadline| now >= deadline.at)
     }
 
-    /// Calls `service`, which must be ready, with `link` and under `deadline`.
+    /// Calls `service`, which must be ready, with `link` and under `deadline`. `witness` is given the means
+    /// to watch the request, where that is needed.
+    #[inline]
     pub fn send<P: Protocol<Req>, S: Service<Req>, Req>(
         &self,
         (protocol, facts): (&P, P::Facts),
         service: &mut S,
         mut request: Req,
+        (link, deadline): (&Link, &Option<Deadline>),
+        witness: &mut Option<Witness>,
+    ) -> S::Future {
+        *witness = self.mark(protocol, facts, &mut request, link);
+        let is_unmarked = !facts.carries_marker();
+        let during =
+            if is_unmarked { During::Call { attempt: link.attempt, takers: 0 } } else { During::Nothing };
+        let _entered = self.enter(deadline, during);
+        let _count_takers = DropGuard::new(witness, |witness| {
+            if is_unmarked && Ambient::was_taken_twice() {
+                *witness = Some(Witness::of_several());
+            }
+        });
+        service.call(request)
+    }
+
+    /// Puts in `request` whatever the server and the layers below must know.
+    #[inline]
+    fn mark<P: Protocol<Req>, Req>(
+        &self,
+        protocol: &P,
+        facts: P::Facts,
+        request: &mut Req,
         link: &Link,
-        deadline: Option<Deadline>,
-    ) -> (S::Future, Option<Witness>) {
+    ) -> Option<Witness> {
         if let Some(announced) = self.announced {
-            protocol.announce(&mut request, facts, announced);
+            protocol.announce(request, facts, announced);
         }
         let may_take_effect = facts.may_take_effect() || link.may_take_effect;
         let is_needed = match facts.carries_marker() {
@@ -111,39 +163,28 @@ impl CallContext {
             // Only a failover service will look for it.
             false => link.routing.is_some() || link.upload.is_some(),
         };
-        let witness = is_needed.then(|| {
-            let (marker, witness) = Marker::new(Link { may_take_effect, ..link.clone() });
-            protocol.put_marker(&mut request, marker);
-            witness
-        });
-        let during = if facts.carries_marker() {
-            During::Nothing
-        } else {
-            During::Call { attempt: link.attempt, takers: 0 }
-        };
-        Ambient { deadline, announced: self.announced, during }.scope(|| {
-            let future = service.call(request);
-            let witness = match Ambient::current().during {
-                During::Call { takers, .. } => (takers > 1).then(Witness::of_several),
-                _ => witness,
-            };
-            (future, witness)
-        })
+        is_needed.then(|| put_marker(protocol, request, link, may_take_effect))
     }
 
-    /// Polls the inner service, or its future, under `deadline`. If that is pending, the caller must
-    /// have the task woken by then.
-    pub fn poll<T>(
+    /// Polls the inner service's future under `deadline`. If that is pending, the caller must have the task
+    /// woken by then.
+    #[inline]
+    pub fn poll<F: Future>(
         &self,
-        deadline: Option<Deadline>,
+        future: Pin<&mut F>,
+        deadline: &Option<Deadline>,
         cx: &mut Context<'_>,
-        inner: impl FnOnce(&mut Context<'_>) -> Poll<T>,
-    ) -> Poll<T> {
-        let during = During::Poll(WakerId::of(cx.waker()));
-        Ambient { deadline, announced: self.announced, during }.scope(|| inner(cx))
+    ) -> Poll<F::Output> {
+        let _entered = self.enter(deadline, During::Poll(WakerId::of(cx.waker())));
+        future.poll(cx)
+    }
+
+    fn enter(&self, deadline: &Option<Deadline>, during: During) -> Entered {
+        Ambient { deadline: *deadline, announced: self.announced, during }.enter()
     }
 
     /// Any error from the inner service as the one flat [`Error`], claiming no more than was seen.
+    #[cold]
     pub fn read_error(facts: impl Facts, error: BoxError, link: &Link, witness: Option<&Witness>) -> Error {
         let (error, from_client) = match error.downcast::<Error>() {
             Ok(ours)
@@ -163,6 +204,7 @@ impl CallContext {
 
     /// Whether `response` answers a later request than the one that went to `target`: the follow-up to a
     /// redirect, say, or another call's. Its status then says nothing of whether ours ran.
+    #[inline]
     pub fn answers_another(
         &self,
         facts: impl Facts,
@@ -170,11 +212,9 @@ impl CallContext {
         witness: Option<&Witness>,
         response: &dyn Any,
     ) -> bool {
-        let is_foreign = |witness: &Witness| {
-            witness.saw_resend() || facts.has_report(response) && !witness.was_handed_on()
-        };
         (facts.may_take_effect() || self.link.may_take_effect)
-            && (witness.is_some_and(is_foreign) || target.was_diverted(response))
+            && (witness.is_some_and(|witness| witness.saw_another(facts.has_report(response)))
+                || target.was_diverted(response))
     }
 
     /// An error as it leaves the layer.
@@ -186,4 +226,16 @@ impl CallContext {
     pub fn is_outermost(&self) -> bool {
         self.is_outermost
     }
+}
+
+#[inline(never)]
+fn put_marker<P: Protocol<Req>, Req>(
+    protocol: &P,
+    request: &mut Req,
+    link: &Link,
+    may_take_effect: bool,
+) -> Witness {
+    let (marker, witness) = Marker::new(Link { may_take_effect, ..link.clone() });
+    protocol.put_marker(request, marker);
+    witness
 }

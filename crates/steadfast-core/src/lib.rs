@@ -67,5 +67,5 @@ pub mod kit {
     pub use crate::sync::{Changes, Lock, Signal, atomic, thread};
     pub use crate::table::{DEFAULT_MAX_KEYS, Entry, Table, Worth};
     pub use crate::time::{FOREVER, after, earliest, finite, scale, spread};
-    pub use crate::timer::Timer;
+    pub use crate::timer::{BoxedTimer, Timer};
 }

@@ -101,35 +101,52 @@ impl fmt::Display for TimedOut {
 }
 
 /// A time limit that is running.
+///
+/// Every layer copies one several times in each call, so it keeps lengths as integers, at half the size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Deadline {
     /// When it ends.
     pub at: Instant,
-    /// When it began.
-    pub started: Instant,
-    /// The length that it was set to.
-    pub length: Duration,
     /// The setting that it came from.
     pub limit: Limit,
     /// A caller made it shorter than we would have, so its expiry says nothing of the server.
     pub caller_shortened: bool,
     /// Nobody chose it, so upload progress restarts it.
     pub is_default: bool,
+    length_nanos: u64,
+    /// How far restarts have moved its end.
+    extended_millis: u32,
 }
 
 impl Deadline {
     /// A limit of `length` that begins at `started`. `None` if it is too long ever to come.
     #[inline]
     pub fn new(started: Instant, length: Duration, limit: Limit) -> Option<Self> {
-        let at = started + time::finite(length)?;
-        Some(Self { at, started, length, limit, caller_shortened: false, is_default: false })
+        let (at, length_nanos) = (started + time::finite(length)?, length.as_nanos() as u64);
+        Some(Self { at, limit, caller_shortened: false, is_default: false, length_nanos, extended_millis: 0 })
+    }
+
+    /// The length that it was set to.
+    pub fn length(&self) -> Duration {
+        Duration::from_nanos(self.length_nanos)
+    }
+
+    /// When it began.
+    pub fn started(&self) -> Instant {
+        self.at - self.length() - Duration::from_millis(self.extended_millis.into())
+    }
+
+    /// Has it run its whole length again from `at`, to the next millisecond, unless it ends later anyway.
+    pub(crate) fn restart(&mut self, at: Instant) {
+        let millis = (at + self.length() - self.at).as_nanos().div_ceil(1_000_000) as u64;
+        self.at += Duration::from_millis(millis);
+        self.extended_millis = self.extended_millis.saturating_add(millis.try_into().unwrap_or(u32::MAX));
     }
 
     /// Whichever ends first; `one` on a tie.
     #[inline]
     pub fn earliest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
-        match (one, other) {
+        match (&one, &other) {
             (Some(first), Some(second)) if second.at < first.at => other,
             _ => one.or(other),
         }

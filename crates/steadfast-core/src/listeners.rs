@@ -14,18 +14,19 @@ type Listener = Arc<dyn Fn(&Event<'_>) + Send + Sync>;
 /// A layer's listeners, with its traces and metrics. Every event leaves through [`emit`](Self::emit).
 #[derive(Clone, Default)]
 pub struct Events {
-    listeners: Option<Arc<[Listener]>>,
+    listeners: Option<Arc<Vec<Listener>>>,
     telemetry: Telemetry,
 }
 
 impl Events {
     /// Adds a listener.
     pub fn add(&mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) {
-        self.listeners = Some(self.listeners().cloned().chain([Arc::new(listener) as Listener]).collect());
+        self.listeners =
+            Some(Arc::new(self.listeners().cloned().chain([Arc::new(listener) as Listener]).collect()));
     }
 
     fn listeners(&self) -> impl Iterator<Item = &Listener> {
-        self.listeners.as_deref().unwrap_or_default().iter()
+        self.listeners.as_deref().into_iter().flatten()
     }
 
     /// Whether anyone could hear of an attempt that succeeded. A healthy call asks before describing one.
@@ -57,7 +58,7 @@ impl fmt::Debug for Events {
 /// The listeners of the layers that share a handle. They are held weakly, since a listener may well
 /// own that handle.
 #[derive(Debug, Default)]
-pub struct Audience(Lock<Vec<Weak<[Listener]>>>);
+pub struct Audience(Lock<Vec<Weak<Vec<Listener>>>>);
 
 impl Audience {
     /// Includes a layer's listeners, for as long as that layer has them.

@@ -94,8 +94,7 @@ impl Upload {
             if state.is_one_shot && deadline.limit == Limit::Attempt {
                 return None;
             }
-            deadline.at =
-                state.moved_at.map_or(deadline.at, |moved| deadline.at.max(moved + deadline.length));
+            state.moved_at.into_iter().for_each(|moved| deadline.restart(moved));
         }
         Some(deadline)
     }

@@ -61,15 +61,25 @@ impl HttpFacts {
         self.flavor != Flavor::Http
     }
 
+    #[inline]
     pub(crate) fn verdict(self, head: Head<'_>) -> Verdict {
+        if head.status.is_success() && !self.is_grpc() {
+            status::success(head.status)
+        } else {
+            self.read(head)
+        }
+    }
+
+    /// The verdict where a 2xx status is not the whole of it.
+    #[cold]
+    fn read(self, head: Head<'_>) -> Verdict {
         // Any client can claim to speak gRPC. A server's handler says by its answer whether it does.
         let is_grpc = self.is_grpc() && (!self.inbound || wire::flavor(head.headers) != Flavor::Http);
         let mut verdict = match head.status.as_u16() {
             _ if is_grpc => grpc::of_head(head),
             400.. => status::failure(head, self.keyed),
             status => {
-                let mut verdict = Verdict::SUCCESS;
-                verdict.code = Some(Code::Http(status));
+                let mut verdict = status::success(head.status);
                 // 303 points at the result of a request that ran, and 304 is the answer itself. Other
                 // redirects do not say whether the handler acted first.
                 verdict.diverted = matches!(status, 300..=302 | 305..);
@@ -127,6 +137,7 @@ impl Facts for HttpFacts {
         self.reqwest
     }
 
+    #[inline]
     fn has_report(self, response: &dyn std::any::Any) -> bool {
         response.downcast_ref().and_then(Extensions::get::<Report>).is_some()
     }

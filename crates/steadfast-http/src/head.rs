@@ -2,6 +2,7 @@
 
 use http::header::CONTENT_TYPE;
 use http::{Extensions, HeaderMap, Response, StatusCode};
+use steadfast_core::Report;
 
 /// The head of a response of any type.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,13 @@ impl<'a> Head<'a> {
         Self { status: response.status(), headers: response.headers(), extensions: response.extensions() }
     }
 
+    /// The report that a layer has left on it.
+    #[inline]
+    pub(crate) fn report(self) -> Option<Report> {
+        self.extensions.get().copied()
+    }
+
+    #[inline]
     pub(crate) fn is_event_stream(self) -> bool {
         const TYPE: &[u8] = b"text/event-stream";
         let start = self.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..TYPE.len()));

@@ -25,6 +25,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
     type Facts = HttpFacts;
     type Target = Target;
 
+    #[inline]
     fn facts(&self, request: &Req) -> HttpFacts {
         let (method, headers) = (request.method(), request.headers());
         HttpFacts {
@@ -37,6 +38,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         }
     }
 
+    #[inline]
     fn target(&self, request: &Req) -> Target {
         request.target(self.inbound)
     }
@@ -50,23 +52,14 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         read(&Route { origin: request.origin(), method, path })
     }
 
+    #[inline]
     fn limit_override(&self, request: &Req) -> Option<Duration> {
         request.own_timeout()
     }
 
+    #[inline]
     fn time_limit(&self, request: &Req, facts: HttpFacts) -> Option<RequestLimit> {
-        if !facts.is_grpc() && !facts.inbound {
-            return None;
-        }
-        let callers = wire::callers_timeout(request.headers(), facts.inbound);
-        let limit = callers.map(|length| RequestLimit { length, by_caller: true });
-        #[cfg(feature = "tonic")]
-        if let Some(length) = self.method_config(request).and_then(|config| config.timeout) {
-            return limit
-                .filter(|limit| limit.length < length)
-                .or(Some(RequestLimit { length, by_caller: false }));
-        }
-        limit
+        if facts.is_grpc() || facts.inbound { self.grpc_timeout(request, facts) } else { None }
     }
 
     fn announce(&self, request: &mut Req, facts: HttpFacts, deadline: Instant) {
@@ -75,6 +68,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         }
     }
 
+    #[inline]
     fn inbound_upload(&self, request: &Req) -> Option<Upload> {
         request.extensions().filter(|_| self.inbound)?.get::<Forwarded>()?.0.clone()
     }
@@ -87,6 +81,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         request.insert_extension(marker);
     }
 
+    #[inline]
     fn take_marker(&self, request: &mut Req) -> Option<Marker> {
         request.take_marker(false)
     }
@@ -100,6 +95,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
     type Held = Res::Held;
     type Output = <Res::Held as Held>::Output;
 
+    #[inline]
     fn hold(facts: HttpFacts, response: Res) -> Res::Held {
         response.hold(facts)
     }
@@ -108,6 +104,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
         held.release()
     }
 
+    #[inline]
     fn verdict(facts: HttpFacts, held: &Res::Held) -> Verdict {
         facts.verdict(held.head())
     }
@@ -116,6 +113,7 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
         crate::hint::delay(held.head().headers)
     }
 
+    #[inline]
     fn has_classifier(&self) -> bool {
         self.rules.as_ref().is_some_and(|rules| rules.classifier.is_some())
     }
@@ -147,14 +145,16 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
         held.watch(watcher);
     }
 
+    #[inline]
     fn report(held: &Res::Held) -> Option<Report> {
-        held.head().extensions.get().copied()
+        held.head().report()
     }
 
     fn attach(facts: HttpFacts, held: &mut Res::Held, report: Report) {
         held.annotate(facts, |extensions| _ = extensions.insert(report));
     }
 
+    #[inline]
     fn routed(held: &Res::Held) -> Option<&Routed> {
         held.head().extensions.get()
     }
@@ -180,7 +180,24 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
 impl<Req: ReplayRequest> Resend<Req> for Http {
     type Saved = SavedRequest<Req>;
 
+    #[inline]
     fn save(&self, request: &mut Req, facts: &mut HttpFacts, options: &SaveOptions) -> Self::Saved {
         SavedRequest::new(self, request, facts, options)
+    }
+}
+
+impl Http {
+    /// The shorter of the request's `grpc-timeout` and its service config's.
+    #[cold]
+    fn grpc_timeout(&self, request: &impl HttpRequest, facts: HttpFacts) -> Option<RequestLimit> {
+        let callers = wire::callers_timeout(request.headers(), facts.inbound);
+        let limit = callers.map(|length| RequestLimit { length, by_caller: true });
+        #[cfg(feature = "tonic")]
+        if let Some(length) = self.method_config(request).and_then(|config| config.timeout) {
+            return limit
+                .filter(|limit| limit.length < length)
+                .or(Some(RequestLimit { length, by_caller: false }));
+        }
+        limit
     }
 }

@@ -92,8 +92,9 @@ where
             Guarded { policy: self.policy.clone(), redirected: redirected.clone(), has_left_origin: false };
         let spare = self.inner.clone();
         let mut ready = base::FollowRedirect::with_policy(mem::replace(&mut self.inner, spare), policy);
-        let (inner, witness) =
-            context.send((&http, facts), &mut ready, request, &context.link, context.due());
+        let mut witness = None;
+        let inner =
+            context.send((&http, facts), &mut ready, request, (&context.link, &context.due()), &mut witness);
         RedirectFuture { inner, context, witness, facts, redirected }
     }
 }

@@ -34,10 +34,11 @@ pub(crate) enum Address {
 pub(crate) struct MatchedRoute(#[cfg(feature = "axum")] Option<axum::extract::MatchedPath>);
 
 impl MatchedRoute {
+    #[inline]
     fn of(_extensions: &Extensions) -> Self {
         Self(
             #[cfg(feature = "axum")]
-            _extensions.get().cloned(),
+            extension(_extensions).cloned(),
         )
     }
 
@@ -47,6 +48,16 @@ impl MatchedRoute {
             _ => "",
         }
     }
+}
+
+/// `Extensions::get`, with no call made where there are none, as in most requests.
+#[inline]
+pub(crate) fn extension<T: Send + Sync + 'static>(extensions: &Extensions) -> Option<&T> {
+    if extensions.is_empty() {
+        return None;
+    }
+    std::hint::cold_path();
+    extensions.get()
 }
 
 fn origin_of<'a>(uri: &'a Uri, route: impl FnOnce() -> &'a str) -> Origin<'a> {
@@ -122,8 +133,9 @@ pub trait HttpRequest {
         None
     }
 
+    #[inline]
     fn own_timeout(&self) -> Option<Duration> {
-        self.extensions()?.get::<RequestTimeout>().map(|timeout| timeout.0)
+        extension::<RequestTimeout>(self.extensions()?).map(|timeout| timeout.0)
     }
 }
 
@@ -167,6 +179,7 @@ impl<B: Body> HttpRequest for Request<B> {
         })
     }
 
+    #[inline]
     fn target(&self, inbound: bool) -> Target {
         let (uri, route) = (self.uri().clone(), MatchedRoute::of(self.extensions()));
         let address = match inbound {
@@ -184,7 +197,9 @@ impl<B: Body> HttpRequest for Request<B> {
         self.extensions_mut().insert(value);
     }
 
+    #[inline]
     fn take_marker(&mut self, _: bool) -> Option<Marker> {
+        extension::<Marker>(self.extensions())?;
         self.extensions_mut().remove()
     }
 
@@ -216,6 +231,7 @@ impl<B: ReplayBody> ReplayRequest for Request<B> {
         Some(self.body_mut())
     }
 
+    #[inline]
     fn copy_with(&mut self, body: Option<B>) -> Self {
         let mut copy = Request::new(body.unwrap_or_default());
         *copy.method_mut() = self.method().clone();

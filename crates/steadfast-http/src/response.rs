@@ -46,6 +46,7 @@ pub trait Held {
 impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> HttpResponse for Response<B> {
     type Held = Response<ResponseBody<B>>;
 
+    #[inline]
     fn hold(mut self, facts: HttpFacts) -> Self::Held {
         let stamp = Stamp::prepare(facts, &mut self);
         // Any client can claim to speak gRPC. A server's handler says by its answer whether it does.
@@ -71,6 +72,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError> + 'static>> Held for Response<R
         self.body_mut().restamp(stamp);
     }
 
+    #[inline]
     fn has_body(&self) -> bool {
         !self.body().is_end_stream() && !self.buffered().1
     }
@@ -103,6 +105,7 @@ pub(crate) fn was_diverted(_uri: &Uri, _response: &dyn Any) -> bool {
 impl<B> LimitBody<Response<B>> for HttpFacts {
     type Limited = Response<TimedBody<B>>;
 
+    #[inline]
     fn limit_body(self, response: Response<B>, limits: impl FnOnce() -> BodyLimits) -> Self::Limited {
         TimedBody::around(response, self, limits())
     }

@@ -135,12 +135,19 @@ impl Http {
     }
 
     /// What the route's marks say about repeating. One that forbids wins.
-    pub(crate) fn mark(&self, request: &impl HttpRequest, _grpc: bool) -> Option<bool> {
-        let rules = self.rules.as_deref()?;
+    #[inline]
+    pub(crate) fn mark(&self, request: &impl HttpRequest, grpc: bool) -> Option<bool> {
+        self.rules.as_deref()?.mark(request, grpc)
+    }
+}
+
+impl Rules {
+    #[inline(never)]
+    fn mark(&self, request: &impl HttpRequest, _grpc: bool) -> Option<bool> {
         let mark =
-            rules.marks.matches(request.origin(), request.method().as_str(), request.path()).copied().min();
+            self.marks.matches(request.origin(), request.method().as_str(), request.path()).copied().min();
         #[cfg(feature = "tonic")]
-        let mark = mark.or_else(|| (_grpc && rules.idempotent.contains(request.path())).then_some(true));
+        let mark = mark.or_else(|| (_grpc && self.idempotent.contains(request.path())).then_some(true));
         mark
     }
 }

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use http::{Extensions, HeaderValue, Method};
+use http::{HeaderValue, Method};
 use http_body::Body;
 use steadfast_core::protocol::{Locate, Repeat, Resending, SaveOptions, Saved, Tenant, Upload};
 use steadfast_core::{Origin, Tag};
@@ -13,7 +13,7 @@ use crate::facts::HttpFacts;
 use crate::grpc::wire;
 use crate::marks::{Forwarded, KeyHeader, Repeatable};
 use crate::replay::{Recording, ReplayBody};
-use crate::request::ReplayRequest;
+use crate::request::{ReplayRequest, extension};
 use crate::rules::{Http, IDEMPOTENCY_KEY};
 
 /// Where the body for another attempt comes from.
@@ -36,13 +36,14 @@ pub struct SavedRequest<Req: ReplayRequest> {
 }
 
 impl<Req: ReplayRequest> SavedRequest<Req> {
+    #[inline]
     pub(crate) fn new(http: &Http, request: &mut Req, facts: &mut HttpFacts, options: &SaveOptions) -> Self {
         let repeat = repeat(http, request, facts, options);
         facts.safe &= repeat != Repeat::Forbidden;
         if repeat == Repeat::Keyed && credentials::may_be_secret(http.key_name().as_str()) {
             request.insert_extension(KeyHeader(http.key_name().clone()));
         }
-        let tag = request.extensions().and_then(Extensions::get::<Tag>).cloned();
+        let tag = request.extensions().and_then(extension::<Tag>).cloned();
         let tag = tag.or_else(|| http.rules.as_ref()?.tagger.as_ref()?(RequestHead(request))).map(Box::new);
 
         let may_resend = options.may_resend;
@@ -83,7 +84,7 @@ fn repeat<Req: ReplayRequest>(
     facts: &mut HttpFacts,
     options: &SaveOptions,
 ) -> Repeat {
-    let own = request.extensions().and_then(Extensions::get::<Repeatable>).map(|mark| mark.0);
+    let own = request.extensions().and_then(extension::<Repeatable>).map(|mark| mark.0);
     // `false` is the lesser, so a mark that forbids wins.
     match [own, http.mark(request, facts.is_grpc()), options.repeatable].into_iter().flatten().min() {
         Some(false) => Repeat::Forbidden,

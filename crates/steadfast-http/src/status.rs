@@ -6,6 +6,14 @@ use steadfast_core::protocol::{Advice, Delivery, Health, Verdict};
 use crate::head::Head;
 use crate::hint;
 
+/// The verdict on a status that is no failure.
+#[inline]
+pub(crate) fn success(status: http::StatusCode) -> Verdict {
+    let mut verdict = Verdict::SUCCESS;
+    verdict.code = Some(Code::Http(status.as_u16()));
+    verdict
+}
+
 /// The verdict on a status of 400 or above. `keyed`: the request had an idempotency key.
 pub(crate) fn failure(head: Head<'_>, keyed: bool) -> Verdict {
     let mut verdict = match head.status.as_u16() {

@@ -78,11 +78,17 @@ pub(crate) struct Buckets(Table<OwnedOrigin, Bucket>);
 
 impl Buckets {
     /// Adds `tokens`. While every bucket is full, `origin` is not asked.
+    #[inline]
     pub(crate) fn deposit<'a>(&self, tokens: f64, origin: impl FnOnce() -> Origin<'a>) {
         if !self.0.is_empty() {
-            let repay = |bucket: &mut Bucket| bucket.debt = bucket.debt.saturating_sub(millionths(tokens));
-            self.0.visit(&origin().to_owned(), Instant::now(), repay);
+            self.repay(tokens, origin());
         }
+    }
+
+    #[cold]
+    fn repay(&self, tokens: f64, origin: Origin<'_>) {
+        let repay = |bucket: &mut Bucket| bucket.debt = bucket.debt.saturating_sub(millionths(tokens));
+        self.0.visit(&origin.to_owned(), Instant::now(), repay);
     }
 
     fn update<R>(

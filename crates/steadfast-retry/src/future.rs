@@ -44,6 +44,7 @@ where
     G: Guard<P, Req, S::Response>,
 {
     /// Begins a call on `service`, which must be ready unless the call's deadline has passed.
+    #[inline]
     pub fn start(service: &mut S, request: Req, start: Start<P, Req>, guard: G) -> Self {
         let (call, slot) = Call::start(service, request, start, guard);
         Self { slot, timer: Timer::default(), call }
@@ -63,9 +64,10 @@ where
         for _ in 0..TURNS_PER_POLL {
             // Each step that has to wait for a time brings this forward.
             let mut wake_at = None;
-            if let Poll::Ready(result) = this.call.poll_attempts(this.slot.as_mut(), &mut wake_at, cx) {
+            let poll = this.call.poll_attempts(this.slot.as_mut(), &mut wake_at, cx);
+            if poll.is_ready() {
                 this.slot.set(None);
-                return Poll::Ready(result);
+                return poll;
             }
             match this.call.poll_next(this.slot.as_mut(), &mut wake_at, cx) {
                 Poll::Ready(Ok(())) => {}

@@ -15,8 +15,8 @@ pub struct Sending<'a, P: Protocol<Req>, Req> {
     pub protocol: (&'a P, P::Facts),
     /// The request.
     pub request: &'a mut Req,
-    /// The call's limits.
-    pub context: &'a CallContext,
+    /// The call's deadline.
+    pub due: &'a Option<Deadline>,
     /// What the layers below will be told.
     pub link: &'a Link,
     /// If it were cut short, the call could try again.
@@ -57,28 +57,26 @@ pub trait Guard<P: Protocol<Req>, Req, Res> {
         number: u32,
     ) -> Self::Response;
 
-    /// The attempt has ended. `deadline` is the call's.
+    /// The attempt has ended.
     fn finish(
         &self,
         attempt: Self::Attempt,
         facts: P::Facts,
         result: &mut Result<P::Held, Error>,
-        deadline: Option<Deadline>,
+        context: &CallContext,
     ) where
         P: Classify<Req, Self::Response>;
 
     /// The attempt's own limit.
-    fn deadline(_attempt: &Self::Attempt) -> Option<Deadline> {
-        None
+    fn deadline(_attempt: &Self::Attempt) -> &Option<Deadline> {
+        &None
     }
 
     /// The response's body is being buffered, and has just begun or moved.
     fn note_buffering(&self, _attempt: &mut Self::Attempt) {}
 
-    /// Runs the service's `call` or `poll`.
-    fn run<R>(_attempt: &Self::Attempt, inner: impl FnOnce() -> R) -> R {
-        inner()
-    }
+    /// The result is held through the service's `call` or `poll`.
+    fn enter(_attempt: &Self::Attempt) -> impl Sized {}
 
     /// For a call with no deadline: the limit on a wait for the service that begins at `now`.
     fn readiness_limit(&self, _now: Instant) -> Option<Deadline> {
@@ -109,7 +107,7 @@ impl<P: Protocol<Req>, Req, Res> Guard<P, Req, Res> for () {
         (): (),
         _: P::Facts,
         _: &mut Result<<P as Classify<Req, Res>>::Held, Error>,
-        _: Option<Deadline>,
+        _: &CallContext,
     ) where
         P: Classify<Req, Res>,
     {

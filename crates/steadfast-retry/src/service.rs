@@ -60,7 +60,11 @@ where
         let (protocol, now) = (self.protocol.clone(), Instant::now());
         let facts = protocol.facts(&request);
         let mut context = CallContext::start(&protocol, facts, &mut request);
-        context.limit(protocol.time_limit(&request, facts).and_then(|limit| limit.deadline(now, None)), true);
+        if let Some(deadline) =
+            protocol.time_limit(&request, facts).and_then(|limit| limit.deadline(now, None))
+        {
+            context.limit(deadline, true);
+        }
         context.link.has_queued |= std::mem::take(&mut self.has_queued);
         let start = Start {
             shared: self.shared.clone(),

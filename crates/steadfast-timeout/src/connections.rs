@@ -47,40 +47,46 @@ pub struct Sent {
 
 impl Connections {
     /// A request is about to go to `target`. `capture` asks for its connection.
+    #[inline]
     pub fn send(
         &self,
         target: &impl Locate,
         now: Instant,
         capture: impl FnOnce() -> Option<Box<dyn Connection>>,
     ) -> Sent {
-        let is_suspect = || {
-            let timed_out = |heard: &mut Heard| heard.timed_out > heard.answered;
-            !self.origins.is_empty()
-                && self.origins.visit(&target.origin().to_owned(), now, timed_out) == Some(true)
-        };
         let may_freeze = !self.is_exclusive.load(Relaxed) && !self.is_opaque.load(Relaxed);
-        Sent { at: now, connection: (may_freeze || is_suspect()).then(capture).flatten() }
+        let is_wanted = may_freeze || !self.origins.is_empty() && self.is_suspect(target, now);
+        Sent { at: now, connection: is_wanted.then(capture).flatten() }
+    }
+
+    /// Whether the last request to `target`'s origin timed out.
+    #[cold]
+    fn is_suspect(&self, target: &impl Locate, now: Instant) -> bool {
+        self.origins.visit(&target.origin().to_owned(), now, |heard| heard.timed_out > heard.answered)
+            == Some(true)
     }
 
     /// A response came.
+    #[inline]
     pub fn answered(&self, target: &impl Locate, sent: &Sent, is_multiplexed: bool) {
-        // Stores that change nothing would still take the cache line from other cores.
-        let set = |flag: &AtomicBool, value| {
-            if flag.load(Relaxed) != value {
-                flag.store(value, Relaxed);
-            }
-        };
         set(&self.is_exclusive, !is_multiplexed);
-        let Some(connection) = &sent.connection else { return };
-        set(&self.is_opaque, !connection.is_assigned());
+        if let Some(connection) = &sent.connection {
+            self.answered_on(&**connection, target, is_multiplexed);
+        }
+    }
+
+    #[cold]
+    fn answered_on(&self, connection: &dyn Connection, target: &impl Locate, is_multiplexed: bool) {
+        let is_assigned = connection.is_assigned();
+        set(&self.is_opaque, !is_assigned);
         self.update(target, |heard, now| {
-            (heard.answered, heard.timed_out) =
-                ((is_multiplexed && connection.is_assigned()).then_some(now), None);
+            (heard.answered, heard.timed_out) = ((is_multiplexed && is_assigned).then_some(now), None);
         });
     }
 
     /// The request failed. If it timed out with nothing heard from its origin, its connection is retired.
     /// Other requests on that connection go on.
+    #[cold]
     pub fn failed(&self, target: &impl Locate, sent: &Sent, error: &Error) {
         let was_waiting = error.timed_out().is_some_and(|timed_out| timed_out.phase == Phase::Response);
         if !was_waiting || error.verdict().out_of_time && sent.at.elapsed() < SHORTEST_SILENCE {
@@ -99,6 +105,15 @@ impl Connections {
         let (now, new) = (Instant::now(), || Heard { answered: None, timed_out: None });
         self.origins
             .update(&target.origin().to_owned(), now, DEFAULT_MAX_KEYS, new, |heard| change(heard, now))
+    }
+}
+
+/// A store that changes nothing would still take the cache line from other cores.
+#[inline]
+fn set(flag: &AtomicBool, value: bool) {
+    if flag.load(Relaxed) != value {
+        std::hint::cold_path();
+        flag.store(value, Relaxed);
     }
 }
 

@@ -22,11 +22,13 @@ pub(crate) struct Call<X, T> {
     pub(crate) target: T,
     pub(crate) context: CallContext,
     pub(crate) limits: Limits,
+    pub(crate) witness: Option<Witness>,
 }
 
 impl<X: Facts, T> Call<X, T> {
+    #[cold]
     fn fail(&self, mut error: Error) -> Error {
-        if let Some(timed_out) = error.claim_timeout(self.context.own) {
+        if let Some(timed_out) = error.claim_timeout(self.context.own()) {
             self.shared.events.emit(None, EventKind::Timeout(timed_out));
         }
         self.context.hand_up(self.facts, error)
@@ -37,7 +39,7 @@ pin_project! {
     #[project = StateProjection]
     #[project_replace = StateTaken]
     enum State<F> {
-        Waiting { #[pin] future: F, #[pin] timer: Timer, sent: Sent, witness: Option<Witness> },
+        Waiting { #[pin] future: F, #[pin] timer: Timer, sent: Sent },
         Unsent { error: Error },
         Done,
     }
@@ -54,12 +56,14 @@ pin_project! {
 }
 
 impl<F, X, T> TimeoutFuture<F, X, T> {
-    pub(crate) fn new(sent: Result<(F, Sent, Option<Witness>), Error>, call: Call<X, T>) -> Self {
-        let state = match sent {
-            Ok((future, sent, witness)) => State::Waiting { future, timer: Timer::default(), sent, witness },
-            Err(error) => State::Unsent { error },
-        };
-        Self { state, call }
+    #[inline]
+    pub(crate) fn sent(future: F, sent: Sent, call: Call<X, T>) -> Self {
+        Self { state: State::Waiting { future, timer: Timer::default(), sent }, call }
+    }
+
+    #[cold]
+    pub(crate) fn unsent(error: Error, call: Call<X, T>) -> Self {
+        Self { state: State::Unsent { error }, call }
     }
 }
 
@@ -74,14 +78,14 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Call { shared, facts, target, context, limits } = &*this.call;
-        let StateProjection::Waiting { future, timer, sent, witness } = this.state.as_mut().project() else {
+        let Call { shared, facts, target, context, limits, witness } = &*this.call;
+        let StateProjection::Waiting { future, timer, sent } = this.state.as_mut().project() else {
             let StateTaken::Unsent { error } = this.state.project_replace(State::Done) else {
                 panic!("polled after completion")
             };
             return Poll::Ready(Err(this.call.fail(error)));
         };
-        let error = match context.poll(context.due(), cx, |cx| future.poll(cx)) {
+        let error = match context.poll(future, &context.due(), cx) {
             Poll::Ready(Ok(mut response)) => {
                 shared.connections.answered(target, sent, facts.is_multiplexed(&response));
                 if context.answers_another(*facts, target, witness.as_ref(), X::details(&response)) {
@@ -89,7 +93,7 @@ where
                 }
                 this.state.set(State::Done);
                 return Poll::Ready(Ok(
-                    facts.limit_body(response, || limits.for_body(context, &shared.events))
+                    facts.limit_body(response, || limits.for_body(&shared.settings, context, &shared.events))
                 ));
             }
             Poll::Ready(Err(error)) => {

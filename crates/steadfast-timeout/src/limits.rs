@@ -41,64 +41,100 @@ impl TimeoutSettings {
     }
 }
 
-/// What is left to know of a call's limits once its deadline is in its [`CallContext`].
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// The request's limit on the whole call, which goes on through the body.
-    pub whole_call: Option<Deadline>,
-    /// The request asked for a limit in place of the layer's.
-    pub is_overridden: bool,
-    idle: Option<Duration>,
-    idle_is_explicit: bool,
-    /// Upload progress restarts a gap.
-    follows_upload: bool,
-    body: Option<Duration>,
+/// The limits that a request brought with it, in a layer with some [`TimeoutSettings`]. Most bring none.
+#[derive(Debug, Default)]
+pub struct Limits(Option<Box<Requested>>);
+
+#[derive(Debug)]
+struct Requested {
+    /// The limit on the whole call, which goes on through the body.
+    whole_call: Option<Deadline>,
+    /// What stands in for the layer's limit.
+    replacement: Option<Duration>,
+    is_overridden: bool,
 }
 
 impl Limits {
     /// Gives `context` the deadline that `settings` and the request call for. The call waited for
     /// readiness from `started` until `now`.
+    #[inline]
     pub fn start<P: Protocol<Req>, Req>(
         settings: &TimeoutSettings,
         (protocol, facts, request): (&P, P::Facts, &Req),
         context: &mut CallContext,
         (started, now): (Instant, Instant),
     ) -> Self {
+        let (head, limits) = match (protocol.limit_override(request), protocol.time_limit(request, facts)) {
+            (None, None) => (settings.deadline(started), Self(None)),
+            requested => Self::requested(settings, requested, context, (started, now)),
+        };
+        // A handler's answer is of no use after its limit, so the servers that it calls may as well know.
+        head.into_iter().for_each(|head| context.limit(head, settings.name == Limit::Handler));
+        limits
+    }
+
+    /// Gives `context` the request's limit on the whole call, and gives the limit on the head.
+    #[cold]
+    fn requested(
+        settings: &TimeoutSettings,
+        (by_override, of_whole_call): (Option<Duration>, Option<RequestLimit>),
+        context: &mut CallContext,
+        (started, now): (Instant, Instant),
+    ) -> (Option<Deadline>, Self) {
         let usual = Some(settings.limit);
-        let by_override =
-            protocol.limit_override(request).map(|length| RequestLimit { length, by_caller: true });
-        let of_whole_call = protocol.time_limit(request, facts);
         let whole_call = of_whole_call.and_then(|limit| limit.deadline(now, usual));
-        let replacement = by_override.or(of_whole_call.filter(|_| settings.is_default));
+        whole_call.into_iter().for_each(|deadline| context.limit(deadline, true));
+        let replacement =
+            by_override.or(of_whole_call.filter(|_| settings.is_default).map(|limit| limit.length));
         let head = match replacement {
             None => settings.deadline(started),
-            Some(_) => by_override.and_then(|limit| limit.deadline(started, usual)),
+            Some(_) => by_override
+                .and_then(|length| RequestLimit { length, by_caller: true }.deadline(started, usual)),
         };
-        context.limit(whole_call, true);
-        // A handler's answer is of no use after its limit, so the servers that it calls may as well know.
-        context.limit(head, settings.name == Limit::Handler);
-        let length = replacement.map_or(settings.limit, |limit| limit.length);
-        Self {
-            whole_call,
-            is_overridden: by_override.is_some(),
-            idle: finite(settings.idle.unwrap_or(length)),
-            idle_is_explicit: settings.idle.is_some(),
-            follows_upload: settings.is_default && replacement.is_none(),
-            body: finite(settings.body),
-        }
+        (
+            head,
+            Self(Some(Box::new(Requested { whole_call, replacement, is_overridden: by_override.is_some() }))),
+        )
+    }
+
+    /// Whether the request has a limit on the whole call.
+    #[inline]
+    pub fn covers_whole_call(&self) -> bool {
+        self.0.as_ref().is_some_and(|requested| requested.whole_call.is_some())
+    }
+
+    /// Whether the request asked for a limit in place of the layer's.
+    #[inline]
+    pub fn is_overridden(&self) -> bool {
+        self.0.as_ref().is_some_and(|requested| requested.is_overridden)
     }
 
     /// The limits on the body of a response that has just come.
     #[inline]
-    pub fn for_body(&self, context: &CallContext, events: &Events) -> BodyLimits {
-        let total = self.body.and_then(|length| Deadline::new(Instant::now(), length, Limit::BodyTotal));
-        BodyLimits {
-            idle: self.idle,
-            idle_is_explicit: self.idle_is_explicit,
-            end: Deadline::earliest(self.whole_call, total),
-            upload: context.link.upload.clone().filter(|_| self.follows_upload),
-            attempts: None,
+    pub fn for_body(&self, settings: &TimeoutSettings, context: &CallContext, events: &Events) -> BodyLimits {
+        let mut limits = BodyLimits {
+            idle: finite(settings.idle.unwrap_or(settings.limit)),
+            idle_is_explicit: settings.idle.is_some(),
             events: Some(events.clone()),
+            ..BodyLimits::default()
+        };
+        if self.0.is_some() || context.link.upload.is_some() || finite(settings.body).is_some() {
+            self.refine(&mut limits, settings, context);
+        }
+        limits
+    }
+
+    /// Allows for the request's own limits, its upload, and any limit on the whole body.
+    #[cold]
+    fn refine(&self, limits: &mut BodyLimits, settings: &TimeoutSettings, context: &CallContext) {
+        let (whole_call, replacement) =
+            self.0.as_ref().map_or((None, None), |it| (it.whole_call, it.replacement));
+        let total =
+            finite(settings.body).and_then(|length| Deadline::new(Instant::now(), length, Limit::BodyTotal));
+        limits.end = Deadline::earliest(whole_call, total);
+        match replacement {
+            Some(length) => limits.idle = finite(settings.idle.unwrap_or(length)),
+            None => limits.upload = context.link.upload.clone().filter(|_| settings.is_default),
         }
     }
 }

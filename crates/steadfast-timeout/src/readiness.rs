@@ -3,11 +3,10 @@
 //! In tower, an error from `poll_ready` ends a service for good. So when the limit passes, the layer
 //! reports ready, and the call that follows fails unsent.
 
-use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use steadfast_core::kit::{CallContext, Instant, Timer, earliest};
+use steadfast_core::kit::{BoxedTimer, CallContext, Instant, earliest};
 use steadfast_core::protocol::Deadline;
 
 /// How long after it was woken a caller may still come back for its wait.
@@ -32,7 +31,7 @@ struct Wait {
 
 #[derive(Debug)]
 enum State {
-    Waiting(Pin<Box<Timer>>),
+    Waiting(BoxedTimer),
     Ready(Instant),
     Expired,
     /// It expired, and its call has failed.
@@ -40,6 +39,13 @@ enum State {
 }
 
 impl Wait {
+    /// A spent copy, if it has run out.
+    #[cold]
+    fn if_expired(&self) -> Option<Box<Self>> {
+        matches!(self.state, State::Expired | State::Spent)
+            .then(|| Box::new(Self { state: State::Spent, ..*self }))
+    }
+
     /// Whoever was waiting would have come back by now. So they left, and what comes is a new call.
     fn is_stale(&self, now: Instant) -> bool {
         let became_ready = if let State::Ready(at) = self.state { Some(at) } else { None };
@@ -51,6 +57,7 @@ impl Wait {
 impl Readiness {
     /// Takes what the inner service's `poll_ready` gave. `limit` gives the deadline of a wait that
     /// begins at some moment.
+    #[inline]
     pub fn poll<E>(
         &mut self,
         inner: Poll<Result<(), E>>,
@@ -60,13 +67,21 @@ impl Readiness {
         if inner.is_pending() {
             return self.keep_waiting(limit, cx).map(Ok);
         }
-        self.0.take_if(|wait| matches!(wait.state, State::Spent) || wait.is_stale(Instant::now()));
-        if let Some(wait) = self.0.as_mut().filter(|wait| !matches!(wait.state, State::Ready(_))) {
-            (wait.state, wait.wake_at) = (State::Ready(Instant::now()), None);
+        if self.0.is_some() {
+            self.stop_waiting();
         }
         inner
     }
 
+    #[cold]
+    fn stop_waiting(&mut self) {
+        self.0.take_if(|wait| matches!(wait.state, State::Spent) || wait.is_stale(Instant::now()));
+        if let Some(wait) = self.0.as_mut().filter(|wait| !matches!(wait.state, State::Ready(_))) {
+            (wait.state, wait.wake_at) = (State::Ready(Instant::now()), None);
+        }
+    }
+
+    #[cold]
     fn keep_waiting(
         &mut self,
         limit: impl FnOnce(Instant) -> Option<Deadline>,
@@ -75,7 +90,7 @@ impl Readiness {
         let now = Instant::now();
         let new = |earlier_expiries| {
             let deadline = Deadline::earliest(CallContext::ambient_deadline(), limit(now));
-            let state = State::Waiting(Box::pin(Timer::default()));
+            let state = State::Waiting(BoxedTimer::default());
             Box::new(Wait { began: now, deadline, wake_at: None, earlier_expiries, state })
         };
         let wait = match self.0.take().filter(|wait| !wait.is_stale(now)) {
@@ -87,11 +102,11 @@ impl Readiness {
         };
         let wait = self.0.insert(wait);
         if let State::Ready(_) = wait.state {
-            wait.state = State::Waiting(Box::pin(Timer::default()));
+            wait.state = State::Waiting(BoxedTimer::default());
         }
         if let State::Waiting(timer) = &mut wait.state {
             wait.wake_at = wait.deadline.map(|deadline| deadline.at.min(now + ROLL_CALL));
-            ready!(timer.as_mut().poll_until(wait.wake_at, cx));
+            ready!(timer.poll_until(wait.wake_at, cx));
             if wait.wake_at != wait.deadline.map(|deadline| deadline.at) {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
@@ -101,25 +116,31 @@ impl Readiness {
         Poll::Ready(())
     }
 
-    /// For a call: how long it waited, or the deadline that passed while the service was still not ready.
-    pub fn take(&mut self, now: Instant) -> Result<Duration, Deadline> {
-        let Some(mut wait) = self.0.take() else { return Ok(Duration::ZERO) };
+    /// For a call that is made `now`: when its time began to run, or the deadline that passed while the
+    /// service was still not ready.
+    #[inline]
+    pub fn take(&mut self, now: Instant) -> Result<Instant, Deadline> {
+        self.0.take().map_or(Ok(now), |wait| self.charge(wait, now))
+    }
+
+    #[cold]
+    fn charge(&mut self, mut wait: Box<Wait>, now: Instant) -> Result<Instant, Deadline> {
         match (&wait.state, wait.deadline) {
             (State::Expired, Some(deadline)) => {
                 wait.state = State::Spent;
                 self.0 = Some(wait);
                 Err(deadline)
             }
-            (State::Ready(at), _) if !wait.is_stale(now) => Ok(*at - wait.began),
-            _ => Ok(Duration::ZERO),
+            (State::Ready(at), _) if !wait.is_stale(now) => Ok(now - (*at - wait.began)),
+            _ => Ok(now),
         }
     }
 }
 
 impl Clone for Readiness {
     /// A retry layer above swaps its service for a clone at each call, so a run of expiries is kept.
+    #[inline]
     fn clone(&self) -> Self {
-        let expired = self.0.as_deref().filter(|wait| matches!(wait.state, State::Expired | State::Spent));
-        Self(expired.map(|wait| Box::new(Wait { state: State::Spent, ..*wait })))
+        Self(self.0.as_deref().and_then(Wait::if_expired))
     }
 }

@@ -66,29 +66,30 @@ where
         let mut context = CallContext::start(protocol, facts, &mut request);
 
         // The limit on an attempt starts when it is sent, if a limit on the call has covered its wait.
-        let is_attempt = context.link.attempt.is_some() && context.inherited.is_some();
-        let waited = self.readiness.take(now);
-        let started = now - waited.ok().filter(|_| !is_attempt).unwrap_or_default();
+        let is_attempt = context.link.attempt.is_some() && context.due().is_some();
+        let began = self.readiness.take(now);
+        let started = began.ok().filter(|_| !is_attempt).unwrap_or(now);
         let limits =
             Limits::start(&shared.settings, (protocol, facts, &request), &mut context, (started, now));
+        if let Err(deadline) = began {
+            context.expire(deadline);
+        }
 
-        let sent = match (waited, context.expired(now)) {
-            (Err(deadline), _) => {
-                context.expire(deadline);
-                Err(Error::expired(deadline, Phase::Sending))
+        let due = context.due();
+        let mut call = Call { shared, facts, target, context, limits, witness: None };
+        match (began, due.filter(|deadline| now >= deadline.at)) {
+            (Ok(_), None) => {}
+            (Ok(began), Some(deadline)) if began == now => {
+                return TimeoutFuture::unsent(Error::too_late(deadline), call);
             }
-            (Ok(waited), Some(deadline)) if !waited.is_zero() => {
-                Err(Error::expired(deadline, Phase::Sending))
+            (Err(deadline), _) | (_, Some(deadline)) => {
+                return TimeoutFuture::unsent(Error::expired(deadline, Phase::Sending), call);
             }
-            (Ok(_), Some(deadline)) => Err(Error::too_late(deadline)),
-            (Ok(_), None) => {
-                let sent =
-                    shared.connections.send(&target, now, || protocol.capture_connection(&mut request));
-                let (future, witness) =
-                    context.send((protocol, facts), &mut self.inner, request, &context.link, context.due());
-                Ok((future, sent, witness))
-            }
-        };
-        TimeoutFuture::new(sent, Call { shared, facts, target, context, limits })
+        }
+        let Call { shared, target, context, witness, .. } = &mut call;
+        let sent = shared.connections.send(target, now, || protocol.capture_connection(&mut request));
+        let future =
+            context.send((protocol, facts), &mut self.inner, request, (&context.link, &due), witness);
+        TimeoutFuture::sent(future, sent, call)
     }
 }

@@ -156,10 +156,10 @@ where
     fn call(&mut self, mut request: Req) -> Self::Future {
         let CircuitBreakerLayer { shared, protocol } = &self.breakers;
         let (facts, set, now) = (protocol.facts(&request), self.endpoints.current(), Instant::now());
-        let mut context = CallContext::from_marker(protocol.extract_marker(&mut request), facts);
+        let mut context =
+            CallContext::from_marker(protocol.extract_marker(&mut request), facts.carries_marker());
         let mut permit =
-            Permit::new(shared.clone(), None, 0, (protocol, facts, &request), &context.link, now);
-        permit.allow_for(context.inherited);
+            Permit::new((shared, None), 0, (protocol, facts, &request), (&context.link, &context.due()), now);
 
         // Only a call's first attempt uses up turns, or retries would skew where calls begin.
         let (count, is_first, routing) =
@@ -191,8 +191,14 @@ where
             self.take_turns((index + count - trip.start) % count);
         }
         context.link.routing = routing_below(&trip.routing);
-        let call =
-            Call { permit: Some(permit), protocol: protocol.clone(), facts, context, trip: Some(trip) };
+        let call = Call {
+            permit: Some(permit),
+            protocol: protocol.clone(),
+            facts,
+            context,
+            witness: None,
+            trip: Some(trip),
+        };
         let mut service = match picked {
             Ok(index) => set.services[index].clone(),
             Err(error) => return BreakerFuture::fail(error, call),

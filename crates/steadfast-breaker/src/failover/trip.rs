@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use steadfast_core::kit::{Instant, Routing, after, earliest};
-use steadfast_core::protocol::{Advice, Alternative, Choices, Locate, Routed, Verdict};
+use steadfast_core::kit::{CallContext, Instant, Routing, after, earliest};
+use steadfast_core::protocol::{Advice, Alternative, Choices, Classify, Locate, Routed, Verdict};
 use steadfast_core::{Error, ErrorKind, EventKind, Phase};
 
 use super::endpoints::Place;
@@ -152,13 +152,26 @@ impl Trip {
         })
     }
 
-    /// Takes the attempt's result, and says where the call could go next.
-    pub(crate) fn end<T: Locate>(
+    /// Counts the attempt's `result`, and leaves word on it of where the call could go next.
+    #[inline(never)]
+    pub(crate) fn judge<P: Classify<Req, Res>, Req, Res>(
         self,
-        permit: &mut Permit<T>,
-        verdict: &Verdict,
-        error: Option<&Error>,
-    ) -> Routed {
+        mut permit: Box<Permit<P::Target>>,
+        (protocol, facts): (&P, P::Facts),
+        result: &mut Result<P::Held, Error>,
+        context: &CallContext,
+    ) {
+        let verdict = result.as_ref().map_or_else(Error::verdict, |held| P::verdict(facts, held));
+        let routed = self.end(&mut permit, &verdict, result.as_ref().err());
+        permit.judge((protocol, facts), result, context);
+        match result {
+            Ok(held) => P::set_routed(facts, held, routed),
+            Err(error) => error.set_routed(routed),
+        }
+    }
+
+    /// Takes the attempt's result, and says where the call could go next.
+    fn end<T: Locate>(self, permit: &mut Permit<T>, verdict: &Verdict, error: Option<&Error>) -> Routed {
         let now = Instant::now();
         let mut others = self.candidates(now);
         others.retain(|other| Some(other.index) != self.picked);

@@ -4,7 +4,6 @@
 //! handler runs. It is plain data, and is put back before the `call` or `poll` that set it returns.
 
 use std::cell::Cell;
-use std::mem::DropGuard;
 use std::task::Waker;
 
 use tokio::time::Instant;
@@ -47,7 +46,6 @@ thread_local!(static AMBIENT: Cell<Ambient> = const { Cell::new(Ambient::NONE) }
 impl Ambient {
     pub(crate) const NONE: Self = Self { deadline: None, announced: None, during: During::Nothing };
 
-    #[inline]
     pub(crate) fn current() -> Self {
         AMBIENT.get()
     }
@@ -60,15 +58,28 @@ impl Ambient {
         Some(attempt)
     }
 
-    /// Runs `inner` with this in place of whatever was there.
-    pub(crate) fn scope<R>(self, inner: impl FnOnce() -> R) -> R {
-        let _restore = DropGuard::new(AMBIENT.replace(self), |outer| AMBIENT.set(outer));
-        inner()
+    /// Whether more than one call has [taken over](Self::take_over) the request.
+    pub(crate) fn was_taken_twice() -> bool {
+        matches!(Self::current().during, During::Call { takers: 2.., .. })
+    }
+
+    /// Puts this in place of whatever was there, until the result is dropped.
+    #[inline]
+    pub(crate) fn enter(self) -> Entered {
+        Entered(AMBIENT.replace(self))
+    }
+}
+
+/// Puts back what was there before.
+pub(crate) struct Entered(Ambient);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        AMBIENT.set(self.0);
     }
 }
 
 /// Whether a layer that is polling us now will wake `waker` no later than `at`.
-#[inline]
 pub(crate) fn will_wake(waker: &Waker, at: Instant) -> bool {
     let Ambient { deadline, during, .. } = Ambient::current();
     during == During::Poll(WakerId::of(waker)) && deadline.is_some_and(|deadline| deadline.at <= at)

@@ -58,6 +58,7 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.ambient.scope(|| this.future.poll(cx))
+        let _entered = this.ambient.enter();
+        this.future.poll(cx)
     }
 }

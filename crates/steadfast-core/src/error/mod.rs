@@ -171,7 +171,7 @@ impl Error {
     /// Which of steadfast's limits fired, if one did.
     pub fn timed_out(&self) -> Option<TimedOut> {
         let (deadline, phase) = self.0.expired?;
-        Some(TimedOut { limit: deadline.limit, after: deadline.at - deadline.started, phase })
+        Some(TimedOut { limit: deadline.limit, after: deadline.at - deadline.started(), phase })
     }
 
     /// The error that caused this one; the same as [`std::error::Error::source`].
@@ -198,6 +198,7 @@ impl Error {
     }
 
     /// `deadline` passed during `phase`. Time before the request was sent is not the server's fault.
+    #[cold]
     pub fn expired(deadline: Deadline, phase: Phase) -> Self {
         let mut verdict = if phase == Phase::Sending { Verdict::HELD_BACK } else { Verdict::BROKEN };
         if deadline.caller_shortened {
@@ -209,6 +210,7 @@ impl Error {
     }
 
     /// For a call that had no time to begin with, so that nothing was tried.
+    #[cold]
     pub fn too_late(deadline: Deadline) -> Self {
         let mut error = Self::expired(deadline, Phase::Sending);
         (error.0.verdict.advice, error.0.report.attempts) = (Advice::Later, 0);
@@ -216,6 +218,7 @@ impl Error {
     }
 
     /// One of our layers refused to make the attempt, for `wait` if it knows how long.
+    #[cold]
     pub fn rejected(kind: ErrorKind, wait: Option<Duration>) -> Self {
         let lasting = matches!(kind, ErrorKind::Aborted | ErrorKind::Stopped);
         let advice = if lasting { Advice::Final } else { Advice::Later };
@@ -225,6 +228,7 @@ impl Error {
     }
 
     /// The inner service's `poll_ready` failed. tower forbids using it again.
+    #[cold]
     pub fn unready(cause: BoxError) -> Self {
         let verdict = Verdict { advice: Advice::Later, ..Verdict::UNREACHABLE };
         Self::adopt(cause, |cause| Self::new(ErrorKind::Unready, verdict, Some(cause)))
@@ -302,7 +306,7 @@ impl Error {
     /// What fired, if it was `own` and nobody has claimed it yet. The layer that makes the error may
     /// be below the one that set the limit, and only the latter tells its listeners.
     pub fn claim_timeout(&mut self, own: Option<Deadline>) -> Option<TimedOut> {
-        let setting = |deadline: Deadline| (deadline.started, deadline.length, deadline.limit);
+        let setting = |deadline: Deadline| (deadline.started(), deadline.length(), deadline.limit);
         let timed_out = self.timed_out().filter(|_| self.deadline().map(setting) == own.map(setting))?;
         (!std::mem::replace(&mut self.0.is_claimed, true)).then_some(timed_out)
     }

@@ -103,9 +103,10 @@ impl Witness {
         self.sighting().was_resent
     }
 
-    /// Whether a steadfast layer below took over the request.
-    pub(crate) fn was_handed_on(&self) -> bool {
-        self.0.seen.lock().taken > 0
+    /// The same, or whether a response that `has_report` must be another call's, since no steadfast layer
+    /// below took over this request.
+    pub(crate) fn saw_another(&self, has_report: bool) -> bool {
+        self.saw_resend() || has_report && self.0.seen.lock().taken == 0
     }
 }
 

@@ -49,8 +49,9 @@ impl RequestLimit {
 
     /// Its deadline, in a layer that would otherwise allow `usual`.
     pub fn deadline(self, started: Instant, usual: Option<Duration>) -> Option<Deadline> {
-        let deadline = Deadline::new(started, self.length, Limit::Request)?;
-        Some(Deadline { caller_shortened: self.is_shortened(usual), ..deadline })
+        let mut deadline = Deadline::new(started, self.length, Limit::Request)?;
+        deadline.caller_shortened = self.is_shortened(usual);
+        Some(deadline)
     }
 }
 

@@ -8,9 +8,9 @@ use bytes::Buf;
 use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
-use steadfast_core::kit::{Instant, Timer};
-use steadfast_core::protocol::{BodyLimits, Deadline, Facts};
-use steadfast_core::{BoxError, Error, EventKind, Limit, Phase, Report};
+use steadfast_core::kit::{BoxedTimer, Instant};
+use steadfast_core::protocol::{BodyLimits, Deadline, Events, Facts, Upload};
+use steadfast_core::{BoxError, Error, EventKind, Limit, Phase};
 
 use super::messages::Messages;
 use crate::facts::HttpFacts;
@@ -38,22 +38,27 @@ enum Pace {
     Opaque,
 }
 
+/// It is moved with the response, so whatever most bodies don't need is in [`Waits`].
 #[derive(Debug)]
 struct Timing {
-    limits: BodyLimits,
+    idle: Option<Duration>,
     pace: Pace,
-    /// The length of the present idle period. `None` while the body may be quiet.
-    period: Option<Duration>,
-    /// Made when the body first has to wait.
+    /// Some data has come.
+    has_begun: bool,
     waits: Option<Box<Waits>>,
+    events: Option<Events>,
+    attempts: u32,
     flavor: Flavor,
     stamp: Option<Stamp>,
 }
 
 /// Only time spent waiting for the server counts, so a slow reader is never blamed.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Waits {
-    timer: Pin<Box<Timer>>,
+    /// When the body must have ended.
+    end: Option<Deadline>,
+    upload: Option<Upload>,
+    timer: BoxedTimer,
     /// When the wait that is going on began.
     since: Option<Instant>,
     /// The time that earlier waits have used of the present period, and the bytes that they brought.
@@ -62,23 +67,45 @@ struct Waits {
 }
 
 impl Timing {
+    #[inline]
+    fn new(head: Head<'_>, flavor: Flavor, stamp: Option<Stamp>, limits: BodyLimits) -> Self {
+        let BodyLimits { idle, idle_is_explicit, end, upload, attempts, events } = limits;
+        let pace = match flavor {
+            _ if idle_is_explicit => Pace::AnyData,
+            Flavor::Http if head.is_event_stream() => Pace::Events,
+            Flavor::Http => Pace::Steady,
+            Flavor::Grpc => Pace::Messages(Messages::default()),
+            Flavor::GrpcWeb => Pace::Opaque,
+        };
+        let waits = (end.is_some() || upload.is_some()).then(|| Waits::new(end, upload));
+        let attempts =
+            attempts.unwrap_or(1).saturating_sub(1) + head.report().map_or(1, |report| report.attempts);
+        Self { idle, pace, has_begun: false, waits, events, attempts, flavor, stamp }
+    }
+
+    /// The length of the present idle period. `None` while the body may be quiet.
+    fn period(&self) -> Option<Duration> {
+        match self.pace {
+            Pace::Events if self.has_begun => self.idle.map(|idle| idle.max(QUIET_EVENT_STREAM)),
+            Pace::Messages(messages) if messages.is_between() => None,
+            Pace::Opaque if self.has_begun => None,
+            _ => self.idle,
+        }
+    }
+
     /// Notes `data`, after which `left` of the body is still to come.
     fn advance(&mut self, data: &impl Buf, left: impl FnOnce() -> SizeHint) {
-        self.period = match &mut self.pace {
-            Pace::AnyData | Pace::Steady => self.limits.idle,
-            Pace::Events => self.limits.idle.map(|idle| idle.max(QUIET_EVENT_STREAM)),
+        self.has_begun = true;
+        match &mut self.pace {
             Pace::Messages(messages) if data.chunk().len() == data.remaining() => {
-                messages.advance(data.chunk());
-                self.limits.idle.filter(|_| !messages.is_between())
+                messages.advance(data.chunk())
             }
-            Pace::Messages(_) | Pace::Opaque => {
-                self.pace = Pace::Opaque;
-                None
-            }
-        };
+            Pace::Messages(_) => self.pace = Pace::Opaque,
+            _ => {}
+        }
         let Some(waits) = &mut self.waits else { return };
         waits.bytes += data.remaining() as u64;
-        let needed = self.period.map_or(0, |period| period.as_secs().saturating_mul(MIN_BYTES_PER_SECOND));
+        let needed = self.idle.map_or(0, |period| period.as_secs().saturating_mul(MIN_BYTES_PER_SECOND));
         if matches!(self.pace, Pace::Steady) && waits.bytes < needed && left().exact().is_some() {
             waits.used += waits.since.take().map_or(Duration::ZERO, |since| since.elapsed());
         } else {
@@ -88,39 +115,45 @@ impl Timing {
 
     /// For a body that has nothing to give: ready once a limit has passed.
     fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Deadline> {
-        let new = || Waits { timer: Box::pin(Timer::default()), since: None, used: Duration::ZERO, bytes: 0 };
-        let waits = self.waits.get_or_insert_with(|| Box::new(new()));
+        let (period, waits) = (self.period(), self.waits.get_or_insert_default());
         let started = *waits.since.get_or_insert_with(Instant::now) - waits.used;
-        let gap = self.period.and_then(|period| Deadline::new(started, period, Limit::BodyIdle));
-        let gap = gap.and_then(|mut gap| match &self.limits.upload {
+        let gap = period.and_then(|period| Deadline::new(started, period, Limit::BodyIdle));
+        let gap = gap.and_then(|mut gap| match &waits.upload {
             Some(upload) => {
                 gap.is_default = true;
                 upload.adjust(gap)
             }
             None => Some(gap),
         });
-        let Some(first) = Deadline::earliest(self.limits.end, gap) else { return Poll::Pending };
-        ready!(waits.timer.as_mut().poll_until(Some(first.at), cx));
+        let Some(first) = Deadline::earliest(waits.end, gap) else { return Poll::Pending };
+        ready!(waits.timer.poll_until(Some(first.at), cx));
         // A reader that goes on after the error gets the rest of the body, not a false end.
         waits.restart();
         Poll::Ready(first)
     }
 
+    #[cold]
     fn expire(&self, deadline: Deadline) -> Error {
         let error = Error::expired(deadline, Phase::Body);
-        if let (Some(events), Some(timed_out)) = (&self.limits.events, error.timed_out()) {
+        if let (Some(events), Some(timed_out)) = (&self.events, error.timed_out()) {
             events.emit(None, EventKind::Timeout(timed_out));
         }
         error
     }
 
+    #[cold]
     fn fail(&self, mut error: Error) -> Error {
-        error.report_mut().attempts = self.limits.attempts.unwrap_or(1);
+        error.report_mut().attempts = self.attempts;
         HttpFacts { flavor: self.flavor, ..HttpFacts::UNKNOWN }.present(error)
     }
 }
 
 impl Waits {
+    #[cold]
+    fn new(end: Option<Deadline>, upload: Option<Upload>) -> Box<Self> {
+        Box::new(Self { end, upload, ..Self::default() })
+    }
+
     fn restart(&mut self) {
         (self.since, self.used, self.bytes) = (None, Duration::ZERO, 0);
     }
@@ -139,23 +172,10 @@ pin_project! {
 }
 
 impl<B> TimedBody<B> {
-    pub(crate) fn around(
-        mut response: Response<B>,
-        facts: HttpFacts,
-        mut limits: BodyLimits,
-    ) -> Response<Self> {
+    #[inline]
+    pub(crate) fn around(mut response: Response<B>, facts: HttpFacts, limits: BodyLimits) -> Response<Self> {
         let stamp = Stamp::prepare(facts, &mut response);
-        let pace = match facts.flavor {
-            _ if limits.idle_is_explicit => Pace::AnyData,
-            Flavor::Grpc => Pace::Messages(Messages::default()),
-            Flavor::GrpcWeb => Pace::Opaque,
-            Flavor::Http if Head::of(&response).is_event_stream() => Pace::Events,
-            Flavor::Http => Pace::Steady,
-        };
-        if let Some(report) = response.extensions().get::<Report>() {
-            limits.attempts = Some(report.attempts + limits.attempts.map_or(0, |attempts| attempts - 1));
-        }
-        let timing = Timing { period: limits.idle, limits, pace, waits: None, flavor: facts.flavor, stamp };
+        let timing = Timing::new(Head::of(&response), facts.flavor, stamp, limits);
         response.map(|inner| Self { inner, timing })
     }
 
@@ -184,25 +204,26 @@ impl<B: Body<Error: Into<BoxError>>> Body for TimedBody<B> {
         let this = self.project();
         let (mut inner, timing) = (this.inner, this.timing);
         // A body that is never pending must not run past its end either.
-        let error = match timing.limits.end.filter(|end| Instant::now() >= end.at) {
-            Some(end) => timing.expire(end),
-            None => match inner.as_mut().poll_frame(cx) {
-                Poll::Ready(None) => return Poll::Ready(None),
-                Poll::Ready(Some(Ok(mut frame))) => {
-                    if let Some(data) = frame.data_ref() {
-                        timing.advance(data, || inner.size_hint());
-                    } else if let (Some(stamp), Some(trailers)) = (timing.stamp, frame.trailers_mut()) {
-                        stamp.apply(trailers);
+        let error =
+            match timing.waits.as_ref().and_then(|waits| waits.end).filter(|end| Instant::now() >= end.at) {
+                Some(end) => timing.expire(end),
+                None => match inner.as_mut().poll_frame(cx) {
+                    Poll::Ready(None) => return Poll::Ready(None),
+                    Poll::Ready(Some(Ok(mut frame))) => {
+                        if let Some(data) = frame.data_ref() {
+                            timing.advance(data, || inner.size_hint());
+                        } else if let (Some(stamp), Some(trailers)) = (timing.stamp, frame.trailers_mut()) {
+                            stamp.apply(trailers);
+                        }
+                        return Poll::Ready(Some(Ok(frame)));
                     }
-                    return Poll::Ready(Some(Ok(frame)));
-                }
-                Poll::Ready(Some(Err(error))) => super::broke_off(error.into()),
-                Poll::Pending => {
-                    let deadline = ready!(timing.poll_expired(cx));
-                    timing.expire(deadline)
-                }
-            },
-        };
+                    Poll::Ready(Some(Err(error))) => super::broke_off(error.into()),
+                    Poll::Pending => {
+                        let deadline = ready!(timing.poll_expired(cx));
+                        timing.expire(deadline)
+                    }
+                },
+            };
         Poll::Ready(Some(Err(timing.fail(error))))
     }
 

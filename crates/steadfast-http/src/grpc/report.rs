@@ -25,10 +25,13 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     /// Puts the report on a gRPC response that has already failed, and gives the stamp for its trailers.
+    #[inline]
     pub(crate) fn prepare<B>(facts: HttpFacts, response: &mut Response<B>) -> Option<Self> {
-        if !facts.is_grpc() || facts.inbound {
-            return None;
-        }
+        (facts.is_grpc() && !facts.inbound).then(|| Self::for_grpc(facts, response))
+    }
+
+    #[cold]
+    fn for_grpc<B>(facts: HttpFacts, response: &mut Response<B>) -> Self {
         let (report, status) = (facts.report(Head::of(response)), wire::status(response.headers()));
         if status.map_or(response.status() == StatusCode::OK, |code| code == wire::code::OK) {
             // tonic lays the head's metadata over the trailers', so a head that has not failed gets none.
@@ -36,7 +39,7 @@ impl Stamp {
         } else {
             write(response.headers_mut(), report);
         }
-        Some(Self { attempts: report.attempts.max(1), ambiguous: report.ambiguous })
+        Self { attempts: report.attempts.max(1), ambiguous: report.ambiguous }
     }
 
     pub(crate) fn apply(self, trailers: &mut HeaderMap) {

@@ -98,7 +98,7 @@ impl tower::Service<Request> for Client {
 
     fn call(&mut self, request: Request) -> ResponseFuture {
         let (client, facts) = (self.clone(), Http::default().facts(&request));
-        let is_outermost = CallContext::from_marker(None, facts).is_outermost();
+        let is_outermost = CallContext::from_marker(None, false).is_outermost();
         ResponseFuture(Box::pin(async move {
             let send = |request| {
                 let response = client.execute(request);

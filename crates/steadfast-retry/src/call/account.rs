@@ -26,6 +26,7 @@ pub(super) struct Account<T: Saved<Req>, Req> {
 }
 
 impl<T: Saved<Req>, Req> Account<T, Req> {
+    #[inline]
     pub(super) fn close(&mut self) {
         if std::mem::take(&mut self.has_unspent_token) {
             self.refund_retry();
@@ -43,6 +44,7 @@ impl<T: Saved<Req>, Req> Drop for Account<T, Req> {
 }
 
 impl<T: Saved<Req>, Req> Account<T, Req> {
+    #[inline]
     pub(super) fn open(
         shared: Arc<Retries>,
         picked: Option<Arc<RetrySettings>>,
@@ -61,6 +63,7 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
         }
     }
 
+    #[inline]
     pub(super) fn settings(&self) -> &RetrySettings {
         self.picked.as_deref().unwrap_or(&self.shared.settings)
     }
@@ -74,16 +77,19 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
         self.saved.origin().within(self.service_id, self.settings().partition.as_deref())
     }
 
+    #[cold]
     pub(super) fn emit(&self, kind: EventKind<'_>) {
         self.shared.events.emit(Some(self.origin()), kind);
     }
 
+    #[inline]
     pub(super) fn emit_attempt(&self, number: u32, verdict: &Verdict, error: Option<ErrorKind>) {
         if self.shared.events.is_heard() {
             self.emit(EventKind::attempt(number, self.saved.method(), verdict, error));
         }
     }
 
+    #[inline]
     pub(super) fn holds(&self) -> &Arc<Holds> {
         &self.shared.control.0.holds
     }
@@ -109,11 +115,13 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
     }
 
     /// If the call has to queue, when its pauses end. An error if it can't go at all.
+    #[inline]
     pub(super) fn held_until(&self, now: Instant) -> Result<Option<Instant>, ErrorKind> {
         if self.holds().is_quiet() { Ok(None) } else { self.holds().held_until(&self.address(None), now) }
     }
 
     /// What a failover service must check for each endpoint, if there is anything.
+    #[cold]
     pub(super) fn endpoint_holds(&self, released: Option<OwnedOrigin>) -> Option<EndpointHolds> {
         let holds = Some(self.holds()).filter(|holds| !holds.is_quiet())?.clone();
         Some(EndpointHolds { holds, tenant: self.tenant(), path: self.saved.path().into(), released })
@@ -182,7 +190,8 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
     }
 
     /// A server that answers earns its origin some retries and hedges.
-    fn earn(&self) {
+    #[inline]
+    pub(super) fn earn(&self) {
         let (state, settings) = (&self.shared.state, self.settings());
         match &settings.budget {
             Budgeting::PerOrigin(budget) => state.retries.deposit(budget.per_success, || self.budget_key()),
@@ -206,6 +215,7 @@ impl<T: Saved<Req>, Req> Account<T, Req> {
     }
 
     /// Gives back the token of a retry that added no useless load.
+    #[cold]
     fn refund_retry(&self) {
         self.shared.state.retries.deposit(1.0, || self.budget_key());
     }

@@ -1,16 +1,16 @@
 //! Driving an attempt until it has a result.
 
-use std::future::Future;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use steadfast_core::kit::{CallContext, Instant, Link, Pass, Pause, Witness, earliest};
+use steadfast_core::kit::{CallContext, Instant, Link, Witness, earliest};
 use steadfast_core::protocol::{Advice, Classify, Deadline, Facts, Resend, Upload, Verdict};
-use steadfast_core::{BoxError, Error, Limit, Phase, Scope};
+use steadfast_core::{BoxError, Error, Limit, Phase};
 use tower::Service;
 
 use super::Call;
+use super::next::Terms;
 use crate::guard::Guard;
 
 pub(super) enum Stage<F, H> {
@@ -31,10 +31,8 @@ pub(super) struct Attempt<F, H, A> {
     pub(super) guarded: Option<A>,
     pub(super) link: Link,
     pub(super) witness: Option<Witness>,
-    /// Its place in the release of any pause, which its result paces.
-    pub(super) passes: Vec<Pass<Scope, Pause>>,
-    /// A token paid for it.
-    pub(super) is_paid: bool,
+    /// `None` for a first attempt that went at once.
+    pub(super) terms: Option<Box<Terms>>,
 }
 
 impl<S, P, Req, G> Call<S, P, Req, G>
@@ -46,10 +44,11 @@ where
     /// When an attempt must end, for its own limit or the call's.
     #[inline]
     pub(super) fn deadline_of(&self, guarded: Option<&G::Attempt>) -> Option<Deadline> {
-        Deadline::earliest(self.context.due(), self.context.adjusted(guarded.and_then(G::deadline)))
+        self.context.due_within(guarded.map_or(&None, G::deadline))
     }
 
     /// Polls every attempt in flight. Ready with the call's result, once one of them ends it.
+    #[inline]
     pub(crate) fn poll_attempts(
         &mut self,
         mut slot: Pin<&mut Option<S::Future>>,
@@ -58,15 +57,15 @@ where
     ) -> Poll<Result<P::Output, Error>> {
         let mut index = 0;
         while let Some(attempt) = self.in_flight.get(index) {
-            let before = self.deadline_of(attempt.guarded.as_ref());
+            let deadline = self.deadline_of(attempt.guarded.as_ref());
             let polled = match attempt.stage {
-                Stage::InSlot | Stage::Boxed(_) => self.poll_response(index, before, slot.as_mut(), cx),
-                _ => self.poll_rest(index, cx),
+                Stage::InSlot | Stage::Boxed(_) => {
+                    self.poll_response(index, &deadline, slot.as_mut(), wake_at, cx)
+                }
+                _ => self.poll_rest(index, wake_at, cx),
             };
             let Poll::Ready(mut result) = polled else {
-                // The poll may have moved the deadline, but the layers below were promised the old one.
-                let deadline =
-                    Deadline::earliest(before, self.deadline_of(self.in_flight[index].guarded.as_ref()));
+                // The layers below count on a wake-up at this deadline, even if the poll has put it off.
                 (*wake_at, index) = (earliest(*wake_at, deadline.map(|deadline| deadline.at)), index + 1);
                 continue;
             };
@@ -79,11 +78,13 @@ where
     }
 
     /// Ready with the response, buffered if the settings ask for that, or the error.
+    #[inline]
     fn poll_response(
         &mut self,
         index: usize,
-        deadline: Option<Deadline>,
+        deadline: &Option<Deadline>,
         mut slot: Pin<&mut Option<S::Future>>,
+        wake_at: &mut Option<Instant>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<P::Held, Error>> {
         let Self { in_flight, context, facts, guard, account, history, .. } = self;
@@ -91,7 +92,10 @@ where
         let future =
             if let Stage::Boxed(future) = stage { Some(future.as_mut()) } else { slot.as_mut().as_pin_mut() };
         let (future, guarded) = future.zip(guarded.as_mut()).expect("the attempt was sent");
-        let result = ready!(G::run(guarded, || context.poll(deadline, cx, |cx| future.poll(cx))));
+        let result = {
+            let _entered = G::enter(guarded);
+            ready!(context.poll(future, deadline, cx))
+        };
         let response = result.map_err(|error| read_error(*facts, error.into(), link, witness.as_ref()));
         if let Stage::InSlot = mem::replace(stage, Stage::Done) {
             slot.set(None);
@@ -106,12 +110,17 @@ where
         }
         guard.note_buffering(guarded);
         *stage = Stage::Buffering(Box::new(held), 0);
-        self.poll_rest(index, cx)
+        self.poll_rest(index, wake_at, cx)
     }
 
     /// The same, for an attempt that is being buffered or has failed.
     #[cold]
-    fn poll_rest(&mut self, index: usize, cx: &mut Context<'_>) -> Poll<Result<P::Held, Error>> {
+    fn poll_rest(
+        &mut self,
+        index: usize,
+        wake_at: &mut Option<Instant>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<P::Held, Error>> {
         let Attempt { stage, guarded, .. } = &mut self.in_flight[index];
         let mut buffered = Ok(());
         if let (Stage::Buffering(held, seen), Some(guarded)) = (&mut *stage, guarded) {
@@ -119,7 +128,12 @@ where
             if mem::replace(seen, P::buffered(held)) < *seen {
                 self.guard.note_buffering(guarded);
             }
-            buffered = ready!(poll);
+            let Poll::Ready(result) = poll else {
+                let deadline = self.context.due_within(G::deadline(guarded));
+                *wake_at = earliest(*wake_at, deadline.map(|deadline| deadline.at));
+                return Poll::Pending;
+            };
+            buffered = result;
         }
         Poll::Ready(match (mem::replace(stage, Stage::Done), buffered) {
             (Stage::Buffering(held, _), Ok(())) => Ok(*held),

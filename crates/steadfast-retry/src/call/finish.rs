@@ -119,7 +119,7 @@ where
         }
         *error.report_mut() = report;
         self.last_error.take().iter().for_each(|earlier| error.inherit_cause(earlier));
-        if let Some(timed_out) = error.claim_timeout(self.context.own) {
+        if let Some(timed_out) = error.claim_timeout(self.context.own()) {
             self.guard
                 .timeout_events()
                 .unwrap_or(&self.account.shared.events)

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use steadfast_core::kit::{Instant, after};
-use steadfast_core::protocol::{Advice, Classify, Resend, Saved, TriedEndpoints};
+use steadfast_core::protocol::{Advice, Classify, Health, Resend, Saved, TriedEndpoints, Verdict};
 use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp};
 use tower::Service;
 
 use super::Call;
 use super::attempt::Attempt;
-use super::next::Next;
+use super::next::{Next, Terms};
 use crate::decide::{Decision, Retry, Situation, decide};
 use crate::evidence::Evidence;
 use crate::guard::Guard;
@@ -25,11 +25,41 @@ where
 {
     /// Takes in the `result` of the attempt at `index`. If that ends the call, it is made the call's
     /// result, and this gives `true`.
+    #[inline]
     pub(super) fn land(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
-        if let Some(guarded) = self.in_flight[index].guarded.take() {
-            self.guard.finish(guarded, self.facts, result, self.context.due());
+        let attempt = &mut self.in_flight[index];
+        let is_first = attempt.terms.is_none();
+        if let Some(guarded) = attempt.guarded.take() {
+            self.guard.finish(guarded, self.facts, result, &self.context);
         }
-        let Attempt { number, passes, is_paid, .. } = self.in_flight.remove(index);
+        // Nearly every call ends here, with nothing to decide and nothing to report.
+        if let Ok(held) = result
+            && let Some(verdict) = self.is_whole_story(held).filter(|_| is_first)
+        {
+            self.account.emit_attempt(1, &verdict, None);
+            self.account.earn();
+            self.account.close();
+            return true;
+        }
+        self.weigh(index, result)
+    }
+
+    /// The verdict on `held`, if it is a plain success that no classifier, hedge, throttle or layer below has
+    /// any part in.
+    #[inline]
+    fn is_whole_story(&self, held: &P::Held) -> Option<Verdict> {
+        let verdict = P::verdict(self.facts, held);
+        let is_alone = self.raced_since.is_none() && self.account.saved.throttle().is_none();
+        let is_plain = verdict.settles() && verdict.health == Health::Success && verdict.hint.is_none();
+        (is_alone && is_plain && !self.protocol.has_classifier() && P::report(held).is_none())
+            .then_some(verdict)
+    }
+
+    /// The rest of [`land`](Self::land).
+    #[cold]
+    fn weigh(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
+        let Attempt { number, terms, .. } = self.in_flight.remove(index);
+        let Terms { passes, is_paid, .. } = terms.map(|terms| *terms).unwrap_or_default();
         let (evidence, outcome) = Evidence::gather((&self.protocol, self.facts), result);
         let mut has_paused =
             outcome.is_some_and(|outcome| self.account.carry_out(&outcome, result.as_ref().err()));

@@ -31,7 +31,7 @@ mod next;
 
 use account::Account;
 use attempt::{Attempt, Stage};
-use next::{Next, Terms};
+use next::Next;
 
 /// What a service knows of a call as it begins.
 #[derive(Debug)]
@@ -86,6 +86,7 @@ where
     G: Guard<P, Req, S::Response>,
 {
     /// Gives the call, and the future of its first attempt if that could go at once.
+    #[inline]
     pub(crate) fn start(
         service: &mut S,
         mut request: Req,
@@ -98,41 +99,51 @@ where
         options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
         let saved = protocol.save(&mut request, &mut facts, &options);
         context.link.upload = saved.upload().or(context.link.upload.take());
-        let mut call = Box::new(Self {
-            in_flight: SmallVec::new(),
-            next: None,
-            draining: None,
-            history: History::default(),
-            tried: context.link.routing.as_ref().map(|routing| routing.tried.clone()),
-            raced_since: None,
-            ticket: None,
-            last_error: None,
-            // The instance that was readied goes with the call, and takes what it reserved along.
-            service: mem::replace(service, service.clone()),
-            guard,
-            protocol,
-            facts,
-            context,
-            account: Account::open(shared, picked, service_id, saved),
-        });
-        let (mut first, terms) = (None, Terms::default());
+        let mut call = Box::write(
+            Box::new_uninit(),
+            Self {
+                in_flight: SmallVec::new(),
+                next: None,
+                draining: None,
+                history: History::default(),
+                tried: context.link.routing.as_ref().map(|routing| routing.tried.clone()),
+                raced_since: None,
+                ticket: None,
+                last_error: None,
+                // The instance that was readied goes with the call, and takes what it reserved along.
+                service: mem::replace(service, service.clone()),
+                guard,
+                protocol,
+                facts,
+                context,
+                account: Account::open(shared, picked, service_id, saved),
+            },
+        );
+        let mut first = None;
         let unsent = if call.context.expired(now).is_none() && call.account.held_until(now) == Ok(None) {
             let place = |future| {
                 first = Some(future);
                 Stage::InSlot
             };
-            call.send(request, terms, place, now, None).err().map(|(request, _)| request)
+            call.send(request, None, place, now, None).err().map(|(request, _)| request)
         } else {
             Some(request)
         };
         if let Some(request) = unsent {
-            call.release_service();
-            call.next = Some(Box::new(Next::first(request, now)));
+            call.hold_back(request, now);
         }
         (call, first)
     }
 
+    /// Has the first attempt wait for its turn.
+    #[cold]
+    fn hold_back(&mut self, request: Req, now: Instant) {
+        self.release_service();
+        self.next = Some(Box::new(Next::first(request, now)));
+    }
+
     /// The service owner's policy, unless a layer above is following it.
+    #[inline]
     fn plan(&self) -> Option<&Plan> {
         self.account.saved.plan().filter(|_| !self.context.link.follows_plan)
     }
@@ -146,6 +157,7 @@ where
     }
 
     /// Gives back whatever the service has reserved, such as a permit: a clone holds none of it.
+    #[cold]
     fn release_service(&mut self) {
         self.service = self.service.clone();
     }

@@ -27,8 +27,10 @@ pub(super) struct Terms {
     untried_only: bool,
     /// The endpoint whose pause it queues for.
     endpoint: Option<OwnedOrigin>,
-    passes: Vec<Pass<Scope, Pause>>,
-    is_paid: bool,
+    /// When a pause ends, the calls that waited go a few at a time. This attempt's result says how many follow.
+    pub(super) passes: Vec<Pass<Scope, Pause>>,
+    /// The budget paid for it.
+    pub(super) is_paid: bool,
 }
 
 /// The attempt to come.
@@ -101,6 +103,7 @@ where
     G: Guard<P, Req, S::Response>,
 {
     /// Ready once the next attempt has gone, or with the error that ends the call.
+    #[inline]
     pub(crate) fn poll_next(
         &mut self,
         slot: Pin<&mut Option<S::Future>>,
@@ -152,7 +155,7 @@ where
         };
         let passes = next.admission.as_mut().map(Admission::take_passes).unwrap_or_default();
         let terms = Terms { passes, endpoint: next.terms.endpoint.clone(), ..next.terms };
-        let Err((request, again)) = self.send(request, terms, place, now, Some(cx)) else {
+        let Err((request, again)) = self.send(request, Some(Box::new(terms)), place, now, Some(cx)) else {
             return Poll::Ready(Ok(()));
         };
         self.release_service();
@@ -289,6 +292,7 @@ where
     }
 
     /// What makes it safe to hedge this call, if it is hedged at all.
+    #[inline]
     fn safe_to_hedge(&self) -> Option<Safe> {
         let by_plan = self.plan().map(|plan| matches!(plan.schedule, Schedule::Hedge(_)));
         by_plan.unwrap_or(self.account.settings().hedging.is_some()).then_some(())?;
@@ -297,48 +301,42 @@ where
 
     /// Sends an attempt on the service, which must be ready, and has `place` keep its future. If the guard
     /// has it wait, this gives the request back, and when to try again.
+    #[inline]
     pub(super) fn send(
         &mut self,
         mut request: Req,
-        terms: Terms,
+        terms: Option<Box<Terms>>,
         place: impl FnOnce(S::Future) -> Stage<S::Future, P::Held>,
         now: Instant,
         cx: Option<&mut Context<'_>>,
     ) -> Result<(), (Req, Instant)> {
         let may_hedge = self.safe_to_hedge().is_some();
-        let link = self.link(&terms, may_hedge);
+        let (link, due) = (self.link(terms.as_deref(), may_hedge), self.context.due());
         let (saved, protocol) = (&self.account.saved, (&self.protocol, self.facts));
         let could_retry = matches!(saved.repeat(), Repeat::Safe | Repeat::Keyed)
             && saved.is_replayable()
             && saved.plan().is_none()
             // With no other limit, even the last attempt needs one.
-            && (self.history.retries < self.account.settings().policy.max_retries || self.context.due().is_none());
-        let sending = Sending {
-            protocol,
-            request: &mut request,
-            context: &self.context,
-            link: &link,
-            could_retry,
-            now,
-        };
-        let (stage, guarded, witness) = match self.guard.admit(sending, cx) {
+            && (self.history.retries < self.account.settings().policy.max_retries || due.is_none());
+        let sending = Sending { protocol, request: &mut request, due: &due, link: &link, could_retry, now };
+        let mut witness = None;
+        let (stage, guarded) = match self.guard.admit(sending, cx) {
             Ok(Admit::Later(again)) => return Err((request, again)),
             Ok(Admit::Now(guarded)) => {
-                let deadline = self.deadline_of(Some(&guarded));
-                let (future, witness) = G::run(&guarded, || {
-                    self.context.send(protocol, &mut self.service, request, &link, deadline)
-                });
-                (place(future), Some(guarded), witness)
+                let (deadline, entered) = (self.deadline_of(Some(&guarded)), G::enter(&guarded));
+                let future =
+                    self.context.send(protocol, &mut self.service, request, (&link, &deadline), &mut witness);
+                drop(entered);
+                (place(future), Some(guarded))
             }
             Err(error) => {
                 self.release_service();
-                (Stage::Failed(error), None, None)
+                (Stage::Failed(error), None)
             }
         };
         self.history.launched += 1;
         self.account.has_unspent_token = false;
-        let (number, Terms { passes, is_paid, .. }) = (self.history.launched, terms);
-        self.in_flight.push(Attempt { stage, number, guarded, link, witness, passes, is_paid });
+        self.in_flight.push(Attempt { stage, number: self.history.launched, guarded, link, witness, terms });
         if may_hedge {
             self.schedule_hedge(now);
         }
@@ -346,24 +344,15 @@ where
     }
 
     /// What the layers below are told of the attempt that is about to go.
-    fn link(&mut self, terms: &Terms, may_hedge: bool) -> Link {
-        let (above, saved, is_resend) = (&self.context.link, &self.account.saved, self.history.launched > 0);
-        let holds = self.account.endpoint_holds(terms.endpoint.clone());
-        let needs_routing = is_resend
+    #[inline]
+    fn link(&mut self, terms: Option<&Terms>, may_hedge: bool) -> Link {
+        let needs_routing = self.history.launched > 0
             || may_hedge
-            || saved.repeat() == Repeat::Keyed
-            || holds.is_some()
-            || above.routing.is_some();
-        let routing = needs_routing.then(|| {
-            let (tried, above) = (self.tried.get_or_insert_default(), above.routing.as_deref());
-            tried.start_attempt();
-            Arc::new(Routing {
-                tried: tried.clone(),
-                untried_only: terms.untried_only || above.is_some_and(|above| above.untried_only),
-                is_repeatable: saved.repeat() == Repeat::Safe && saved.is_replayable(),
-                holds: holds.or_else(|| above?.holds.clone()),
-            })
-        });
+            || self.account.saved.repeat() == Repeat::Keyed
+            || !self.account.holds().is_quiet()
+            || self.context.link.routing.is_some();
+        let routing = needs_routing.then(|| self.routing(terms));
+        let (above, saved) = (&self.context.link, &self.account.saved);
         Link {
             attempt: Some(above.attempt.unwrap_or(1).saturating_add(self.history.launched)),
             may_take_effect: above.may_take_effect,
@@ -372,6 +361,22 @@ where
             upload: saved.upload().or_else(|| above.upload.clone()),
             routing,
         }
+    }
+
+    /// What a failover service below must know of it.
+    #[cold]
+    fn routing(&mut self, terms: Option<&Terms>) -> Arc<Routing> {
+        let (above, saved) = (self.context.link.routing.as_deref(), &self.account.saved);
+        let holds = self.account.endpoint_holds(terms.and_then(|terms| terms.endpoint.clone()));
+        let tried = self.tried.get_or_insert_default();
+        tried.start_attempt();
+        Arc::new(Routing {
+            tried: tried.clone(),
+            untried_only: terms.is_some_and(|terms| terms.untried_only)
+                || above.is_some_and(|above| above.untried_only),
+            is_repeatable: saved.repeat() == Repeat::Safe && saved.is_replayable(),
+            holds: holds.or_else(|| above?.holds.clone()),
+        })
     }
 
     /// After an attempt has gone: schedules the hedge that would race it, if there may be one.

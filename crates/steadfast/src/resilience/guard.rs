@@ -26,7 +26,7 @@ pub(super) struct Protection<P> {
 }
 
 pub(super) struct Protected<T: Locate> {
-    permit: Permit<T>,
+    permit: Box<Permit<T>>,
     sent: Sent,
     deadline: Option<Deadline>,
 }
@@ -36,13 +36,22 @@ impl<P> Protection<P> {
         finite(call_limit) > Some(DEFAULT_TIMEOUT)
     }
 
+    #[cold]
+    fn note_error<T: Locate>(&self, attempt: &Protected<T>, error: &mut Error) {
+        self.parts.connections.failed(attempt.permit.target(), &attempt.sent, error);
+        if let Some(timed_out) = error.claim_timeout(attempt.deadline) {
+            self.parts.timeout_events.emit(None, EventKind::Timeout(timed_out));
+        }
+    }
+
     /// The limit on an attempt that is sent `now`. The default one is there to bring on a retry, and gives
     /// way to any word on how long a reply may take.
+    #[inline]
     fn attempt_limit(&self, could_retry: bool, now: Instant) -> Option<Deadline> {
         let (_, attempt) = self.parts.timeouts(self.picked.as_deref());
         let is_wanted =
-            !attempt.is_default || could_retry && !self.is_patient && self.limits.whole_call.is_none();
-        attempt.deadline(now).filter(|_| is_wanted && !self.limits.is_overridden)
+            !attempt.is_default || could_retry && !self.is_patient && !self.limits.covers_whole_call();
+        if is_wanted && !self.limits.is_overridden() { attempt.deadline(now) } else { None }
     }
 }
 
@@ -50,32 +59,30 @@ impl<P, Req, Res> Guard<P, Req, Res> for Protection<P>
 where
     P: Protocol<Req, Facts: LimitBody<Res>>,
 {
-    type Attempt = Box<Protected<P::Target>>;
+    type Attempt = Protected<P::Target>;
     type Response = <P::Facts as LimitBody<Res>>::Limited;
 
+    #[inline]
     fn admit(
         &mut self,
         sending: Sending<'_, P, Req>,
         cx: Option<&mut Context<'_>>,
     ) -> Result<Admit<Self::Attempt>, Error> {
-        let Sending { protocol: (protocol, facts), request, context, link, could_retry, now } = sending;
+        let Sending { protocol: (protocol, facts), request, due, link, could_retry, now } = sending;
         if link.is_resend() {
             // The config may have been reloaded since the call began.
             self.picked = self.parts.pick_for(protocol, request);
         }
-        let (breakers, picked) =
-            (self.parts.breakers.clone(), self.picked.as_ref().map(|picked| picked.breaker.clone()));
-        let mut permit =
-            Permit::new(breakers, picked, self.service_id, (protocol, facts, request), link, now);
-        let due = context.due();
-        permit.allow_for(due);
+        let breakers = (&self.parts.breakers, self.picked.as_ref().map(|picked| picked.breaker.clone()));
+        let mut permit = Permit::new(breakers, self.service_id, (protocol, facts, request), (link, due), now);
         if let Some(again) = self.waiting.acquire(&mut permit, now, due, cx)? {
             return Ok(Admit::Later(again));
         }
         let sent = self.parts.connections.send(permit.target(), now, || protocol.capture_connection(request));
-        Ok(Admit::Now(Box::new(Protected { permit, sent, deadline: self.attempt_limit(could_retry, now) })))
+        Ok(Admit::Now(Protected { permit, sent, deadline: self.attempt_limit(could_retry, now) }))
     }
 
+    #[inline]
     fn receive(
         &self,
         attempt: &mut Self::Attempt,
@@ -90,34 +97,32 @@ where
         );
         facts.limit_body(response, || BodyLimits {
             attempts: Some(number),
-            ..self.limits.for_body(context, &self.parts.timeout_events)
+            ..self.limits.for_body(
+                self.parts.timeouts(self.picked.as_deref()).0,
+                context,
+                &self.parts.timeout_events,
+            )
         })
     }
 
+    #[inline]
     fn finish(
         &self,
         attempt: Self::Attempt,
         facts: P::Facts,
         result: &mut Result<P::Held, Error>,
-        deadline: Option<Deadline>,
+        context: &CallContext,
     ) where
         P: Classify<Req, Self::Response>,
     {
         if let Err(error) = result {
-            self.parts.connections.failed(attempt.permit.target(), &attempt.sent, error);
-            if let Some(timed_out) = error.claim_timeout(attempt.deadline) {
-                self.parts.timeout_events.emit(None, EventKind::Timeout(timed_out));
-            }
+            self.note_error(&attempt, error);
         }
-        attempt.permit.judge(
-            (&self.breaker_protocol, facts),
-            result.as_mut().map_err(|error| &*error),
-            deadline,
-        );
+        attempt.permit.judge((&self.breaker_protocol, facts), result, context);
     }
 
-    fn deadline(attempt: &Self::Attempt) -> Option<Deadline> {
-        attempt.deadline
+    fn deadline(attempt: &Self::Attempt) -> &Option<Deadline> {
+        &attempt.deadline
     }
 
     /// Until the body is whole it can still be retried, so the attempt's limit times each gap in it.
@@ -125,11 +130,12 @@ where
         let (call, _) = self.parts.timeouts(self.picked.as_deref());
         let limit = attempt.deadline.filter(|_| call.idle.is_none());
         attempt.deadline =
-            limit.and_then(|limit| Deadline::new(Instant::now(), limit.length, Limit::BodyIdle));
+            limit.and_then(|limit| Deadline::new(Instant::now(), limit.length(), Limit::BodyIdle));
     }
 
-    fn run<R>(attempt: &Self::Attempt, inner: impl FnOnce() -> R) -> R {
-        attempt.permit.run(inner)
+    #[inline]
+    fn enter(attempt: &Self::Attempt) -> impl Sized {
+        attempt.permit.enter()
     }
 
     fn readiness_limit(&self, now: Instant) -> Option<Deadline> {

@@ -82,6 +82,7 @@ impl Parts {
     }
 
     /// The same for `request`, whose route is read only if there is a config.
+    #[inline]
     pub(super) fn pick_for<P: Protocol<Req>, Req>(
         &self,
         _protocol: &P,
@@ -94,6 +95,7 @@ impl Parts {
     }
 
     /// The settings for the call and for each attempt.
+    #[inline]
     pub(super) fn timeouts<'a>(
         &'a self,
         picked: Option<&'a Settings>,

@@ -91,14 +91,10 @@ where
         let (parts, protocol, now) = (self.parts.clone(), self.protocol.clone(), Instant::now());
         let (facts, picked) = (protocol.facts(&request), parts.pick_for(&protocol, &request));
         let mut context = CallContext::start(&protocol, facts, &mut request);
-        let (settings, waited) = (parts.timeouts(picked.as_deref()).0, self.readiness.take(now));
-        let limits = Limits::start(
-            settings,
-            (&protocol, facts, &request),
-            &mut context,
-            (now - waited.unwrap_or_default(), now),
-        );
-        if let Err(deadline) = waited {
+        let (settings, began) = (parts.timeouts(picked.as_deref()).0, self.readiness.take(now));
+        let limits =
+            Limits::start(settings, (&protocol, facts, &request), &mut context, (began.unwrap_or(now), now));
+        if let Err(deadline) = began {
             context.expire(deadline);
         }
         let (is_patient, (retry_id, service_id)) = (Protection::<P>::is_patient(settings.limit), self.ids);
