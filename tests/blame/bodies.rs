@@ -85,3 +85,12 @@ async fn a_slow_body_that_keeps_up_twenty_bytes_a_second_is_read_to_its_end() {
     on_each_stack(async |stack| assert_eq!(read(&stack, download(10_000, 20, secs(1))).await.0, SERVED))
         .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_on_the_whole_body_does_not_change_the_pace_that_is_asked_of_it() {
+    for whole_body in [Duration::MAX, DAY] {
+        // The first chunk comes with the head, before any period has begun, so the second is not enough.
+        let client = mock(download(600, 200, secs(20))).0.under(timeout(30).whole_body(whole_body));
+        assert_eq!(client.fetch(get()).await, Ending::Error(ErrorKind::Timeout), "{whole_body:?}");
+    }
+}

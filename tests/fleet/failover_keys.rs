@@ -9,6 +9,7 @@ use steadfast::{
 use steadfast_test::{Mock, Reply, Script};
 use tokio::time::sleep;
 use tower::{Service, ServiceExt, service_fn};
+use tower_http::follow_redirect::FollowRedirectLayer;
 
 use crate::readiness::buffered;
 use crate::support::*;
@@ -115,4 +116,14 @@ async fn an_outer_layer_does_not_resend_because_an_inner_layers_retry_was_turned
     control.abort(Scope::All);
     assert_eq!(call.await.unwrap().unwrap_err().attempts(), 1);
     assert_eq!(arrived([&a, &b]), [1, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_does_not_move_to_where_a_redirects_follow_up_went() {
+    let a = Mock::new(Reply::status(303).header("location", "/receipt"));
+    let b = Mock::new(Reply::ok().delay(ms(100)));
+    let redirected = wrap(FollowRedirectLayer::new(), wrap(retry(), boxed(over(&[&a, &b]))));
+    send(&wrap(HedgeLayer::after(ms(10)), redirected), keyed("/")).await.unwrap();
+    let methods: Vec<_> = b.ledger().requests().into_iter().map(|seen| seen.method).collect();
+    assert_eq!(methods, [http::Method::GET]);
 }

@@ -145,7 +145,8 @@ impl Stack {
     }
 
     /// A layer that hedges can't hear of a hint that a layer below it is still waiting out. Nor can any
-    /// layer hear of one that was reported with a response which a foreign part then dropped.
+    /// layer hear of one that was reported with a response which a foreign part then dropped, or of one that
+    /// is being waited out behind a buffer, where its deadline does not reach.
     fn hears_hints(&self) -> bool {
         let hedges = |part: &Part| {
             matches!(part, Part::Hedge | Part::Retry { hedges: true })
@@ -153,7 +154,9 @@ impl Stack {
         };
         let below_resender = self.parts.iter().skip_while(|part| !part.resends());
         !self.parts.iter().skip_while(|part| !hedges(part)).skip(1).any(Part::resends)
-            && !below_resender.skip_while(|part| !part.is_foreign()).any(Part::resends)
+            && !below_resender
+                .skip_while(|part| !part.is_foreign() && **part != Part::Buffer)
+                .any(Part::resends)
     }
 
     fn build(&mut self, at: usize, endpoint: usize) -> Client {

@@ -245,3 +245,13 @@ async fn a_declined_post_is_still_definite_when_nothing_was_sent_before_it() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_refused_connection_is_still_proof_for_a_reqwest_request_that_is_cloned_on_its_way() {
+    let (closed, client) =
+        (ClosedPort::reserve(), steadfast::reqwest::Client::new(reqwest_builder()).unwrap());
+    let keeps_a_spare = client.clone().map_request(|request: reqwest::Request| request.try_clone().unwrap());
+    let request = client.post(closed.url("/pay")).body("10 EUR").build().unwrap();
+    let error = resilience().without_breaker().layer(keeps_a_spare).oneshot(request).await.unwrap_err();
+    assert_eq!((error.attempts(), error.is_ambiguous()), (4, false));
+}

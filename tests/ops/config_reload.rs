@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use http_body_util::BodyExt;
 use steadfast::{BreakerState, Config, ErrorKind, ResilienceLayer, RetryPolicy};
-use steadfast_test::Reply;
+use steadfast_test::{Mock, Reply};
+use tower::{Layer, ServiceExt};
 
-use crate::support::{Client, config, configured, secs};
+use crate::support::{Client, config, configured, request, secs};
 
 #[tokio::test(start_paused = true)]
 async fn a_removed_key_goes_back_to_the_code_or_the_default() {
@@ -129,4 +131,15 @@ async fn a_config_that_was_constant_leaves_nothing_behind() {
     other_handle.reload(&config("retry.max_retries = 2")).unwrap();
     assert_eq!((attempts(&layer).await, attempts(&constant.clone().timeout(secs(50))).await), (3, 2));
     assert_eq!(attempts(&constant.with_config(&Config::default()).unwrap()).await, 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_keeps_the_body_limits_that_it_began_with() {
+    let (layer, handle) = configured("timeout.idle = '20s'").reloadable();
+    let server = Mock::new([Reply::status(503).delay(secs(2)), Reply::ok().body("half").stall_body()]);
+    let call = tokio::spawn(layer.layer(server).oneshot(request("GET http://a/")));
+    tokio::time::sleep(secs(1)).await;
+    handle.reload(&config("timeout.idle = '2s'")).unwrap();
+    let error = call.await.unwrap().unwrap().into_body().collect().await.unwrap_err();
+    assert_eq!(error.timed_out().unwrap().after, secs(20));
 }

@@ -11,7 +11,7 @@ use steadfast_core::protocol::{Classify, Protocol};
 use steadfast_core::{BoxError, Error, Phase};
 use tower::Service;
 
-use crate::failover::Trip;
+use crate::failover::Selection;
 use crate::permit::{Permit, Waiting};
 
 /// What a call keeps from its start.
@@ -23,7 +23,7 @@ pub(crate) struct Call<P: Protocol<Req>, Req> {
     pub(crate) context: CallContext,
     pub(crate) witness: Option<Witness>,
     /// Under a failover service: the endpoint that it picked, and the others.
-    pub(crate) trip: Option<Box<Trip>>,
+    pub(crate) selection: Option<Box<Selection>>,
 }
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
@@ -164,11 +164,11 @@ where
         let mut result = ready!(self.as_mut().poll_result(cx));
         let mut this = self.project();
         this.inner.set(None);
-        let Call { permit, protocol, facts, context, trip, .. } = this.call;
+        let Call { permit, protocol, facts, context, selection, .. } = this.call;
         let permit = permit.take().expect("polled after completion");
-        match trip.take() {
+        match selection.take() {
             None => permit.judge((protocol, *facts), &mut result, context),
-            Some(trip) => trip.judge(permit, (protocol, *facts), &mut result, context),
+            Some(selection) => selection.judge(permit, (protocol, *facts), &mut result, context),
         }
         Poll::Ready(result.map(P::release).map_err(|error| context.hand_up(*facts, error)))
     }

@@ -69,7 +69,7 @@ where
             facts,
             context,
             witness: None,
-            trip: None,
+            selection: None,
         };
         if let Ok(None) = admitted {
             return BreakerFuture::send(&mut self.inner, request, call);

@@ -206,8 +206,8 @@ impl Tree {
     }
 
     /// How good a place it is to send the request to.
-    pub(crate) fn standing(&self, resource: Option<Resource<'_>>, now: Instant) -> Alternative {
-        let standing = |Node { circuit, .. }: &Node| match circuit.state {
+    pub(crate) fn availability(&self, resource: Option<Resource<'_>>, now: Instant) -> Alternative {
+        let availability = |Node { circuit, .. }: &Node| match circuit.state {
             BreakerState::Closed | BreakerState::ForcedClosed if circuit.failed_lately(now) => {
                 Alternative::Shaky
             }
@@ -217,7 +217,7 @@ impl Tree {
         self.known_chain(resource)
             .iter()
             .filter_map(|link| self.get(link))
-            .map(standing)
+            .map(availability)
             .min()
             .unwrap_or_default()
     }

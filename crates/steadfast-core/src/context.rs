@@ -24,7 +24,7 @@ pub struct CallContext {
     /// The deadline that this layer set.
     own: Option<Deadline>,
     /// Whichever of those ends first, unless an upload puts it off.
-    first: Option<Deadline>,
+    earliest: Option<Deadline>,
     /// The deadline to tell servers of. A limit on the head alone would end long streams, so it is
     /// not one.
     announced: Option<Instant>,
@@ -47,7 +47,7 @@ impl CallContext {
         let mut context = Self {
             inherited,
             own: None,
-            first: inherited,
+            earliest: inherited,
             announced,
             is_outermost: true,
             link: Link::default(),
@@ -71,7 +71,7 @@ impl CallContext {
         if announce {
             self.announced = time::earliest(self.announced, Some(deadline.at));
         }
-        for slot in [&mut self.own, &mut self.first] {
+        for slot in [&mut self.own, &mut self.earliest] {
             if slot.is_none_or(|other| deadline.at < other.at) {
                 *slot = Some(deadline);
             }
@@ -84,7 +84,7 @@ impl CallContext {
         let slot = if self.inherited == Some(deadline) { &mut self.inherited } else { &mut self.own };
         deadline.is_default = false;
         *slot = Some(deadline);
-        self.first = Deadline::earliest(self.inherited, self.own);
+        self.earliest = Deadline::earliest(self.inherited, self.own);
     }
 
     /// The deadline that this layer set.
@@ -95,13 +95,13 @@ impl CallContext {
     /// The call's deadline as it stands now, given the upload's progress.
     #[inline]
     pub fn due(&self) -> Option<Deadline> {
-        if self.link.upload.is_some() { self.due_during_upload(&None) } else { self.first }
+        if self.link.upload.is_some() { self.due_during_upload(&None) } else { self.earliest }
     }
 
     /// The same, or `limit` if that ends first.
     #[inline]
     pub fn due_within(&self, limit: &Option<Deadline>) -> Option<Deadline> {
-        match (&self.first, limit) {
+        match (&self.earliest, limit) {
             _ if self.link.upload.is_some() => self.due_during_upload(limit),
             (Some(first), Some(limit)) => Some(*if limit.at < first.at { limit } else { first }),
             (first, limit) => first.or(*limit),
@@ -133,13 +133,15 @@ impl CallContext {
         witness: &mut Option<Witness>,
     ) -> S::Future {
         *witness = self.mark(protocol, facts, &mut request, link);
-        let is_unmarked = !facts.carries_marker();
+        let carries_marker = facts.carries_marker();
         let during =
-            if is_unmarked { During::Call { attempt: link.attempt, takers: 0 } } else { During::Nothing };
+            if carries_marker { During::Nothing } else { During::Call { attempt: link.attempt, takers: 0 } };
         let _entered = self.enter(deadline, during);
-        let _count_takers = DropGuard::new(witness, |witness| {
-            if is_unmarked && Ambient::was_taken_twice() {
-                *witness = Some(Witness::of_several());
+        // Where a marker is no sure witness, the calls that took the request are counted. A guard does that
+        // on the way out, so that the future need not be moved again.
+        let _afterwards = DropGuard::new(witness, |witness| {
+            if !carries_marker {
+                *witness = Ambient::was_taken_twice().then(Witness::of_several);
             }
         });
         service.call(request)

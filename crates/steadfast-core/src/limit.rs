@@ -102,7 +102,8 @@ impl fmt::Display for TimedOut {
 
 /// A time limit that is running.
 ///
-/// Every layer copies one several times in each call, so it keeps lengths as integers, at half the size.
+/// Every layer copies one several times in each call, so it keeps lengths as integers, which are smaller than
+/// `Duration`s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deadline {
     /// When it ends.
@@ -136,9 +137,9 @@ impl Deadline {
         self.at - self.length() - Duration::from_millis(self.extended_millis.into())
     }
 
-    /// Has it run its whole length again from `at`, to the next millisecond, unless it ends later anyway.
-    pub(crate) fn restart(&mut self, at: Instant) {
-        let millis = (at + self.length() - self.at).as_nanos().div_ceil(1_000_000) as u64;
+    /// Puts its end off until its whole length after `moment`, rounded up to a millisecond. It never shortens it.
+    pub(crate) fn restart(&mut self, moment: Instant) {
+        let millis = (moment + self.length() - self.at).as_nanos().div_ceil(1_000_000) as u64;
         self.at += Duration::from_millis(millis);
         self.extended_millis = self.extended_millis.saturating_add(millis.try_into().unwrap_or(u32::MAX));
     }

@@ -53,6 +53,11 @@ impl TriedEndpoints {
         self.0.lock().latest = None;
     }
 
+    /// Whether the latest attempt has gone to any endpoint yet.
+    pub fn has_attempt_gone(&self) -> bool {
+        self.0.lock().latest.is_some()
+    }
+
     /// Notes that an attempt goes to `endpoint`, unless the call's key is tied to another. `shared_keys`:
     /// every endpoint knows the key.
     pub fn try_visit(&self, endpoint: OwnedOrigin, shared_keys: bool) -> bool {

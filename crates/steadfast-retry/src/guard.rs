@@ -75,7 +75,7 @@ pub trait Guard<P: Protocol<Req>, Req, Res> {
     /// The response's body is being buffered, and has just begun or moved.
     fn note_buffering(&self, _attempt: &mut Self::Attempt) {}
 
-    /// The result is held through the service's `call` or `poll`.
+    /// What this returns is kept through the service's `call` or `poll`.
     fn enter(_attempt: &Self::Attempt) -> impl Sized {}
 
     /// For a call with no deadline: the limit on a wait for the service that begins at `now`.

@@ -49,8 +49,9 @@ pub struct Limits(Option<Box<Requested>>);
 struct Requested {
     /// The limit on the whole call, which goes on through the body.
     whole_call: Option<Deadline>,
-    /// What stands in for the layer's limit.
+    /// What stands in for the layer's limit: an override, or for a default limit, the one on the whole call.
     replacement: Option<Duration>,
+    /// It is an override.
     is_overridden: bool,
 }
 
@@ -119,14 +120,14 @@ impl Limits {
             ..BodyLimits::default()
         };
         if self.0.is_some() || context.link.upload.is_some() || finite(settings.body).is_some() {
-            self.refine(&mut limits, settings, context);
+            self.allow_for_request(&mut limits, settings, context);
         }
         limits
     }
 
     /// Allows for the request's own limits, its upload, and any limit on the whole body.
     #[cold]
-    fn refine(&self, limits: &mut BodyLimits, settings: &TimeoutSettings, context: &CallContext) {
+    fn allow_for_request(&self, limits: &mut BodyLimits, settings: &TimeoutSettings, context: &CallContext) {
         let (whole_call, replacement) =
             self.0.as_ref().map_or((None, None), |it| (it.whole_call, it.replacement));
         let total =

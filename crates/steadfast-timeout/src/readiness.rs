@@ -12,7 +12,7 @@ use steadfast_core::protocol::Deadline;
 /// How long after it was woken a caller may still come back for its wait.
 const LATEST_RETURN: Duration = Duration::from_secs(1);
 /// tower does not say when a caller stops waiting, so one is woken this often to show that it has not.
-const ROLL_CALL: Duration = Duration::from_secs(1);
+const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// One service's wait for readiness, which its next call pays for.
 #[derive(Debug, Default)]
@@ -105,7 +105,7 @@ impl Readiness {
             wait.state = State::Waiting(BoxedTimer::default());
         }
         if let State::Waiting(timer) = &mut wait.state {
-            wait.wake_at = wait.deadline.map(|deadline| deadline.at.min(now + ROLL_CALL));
+            wait.wake_at = wait.deadline.map(|deadline| deadline.at.min(now + HEARTBEAT));
             ready!(timer.poll_until(wait.wake_at, cx));
             if wait.wake_at != wait.deadline.map(|deadline| deadline.at) {
                 cx.waker().wake_by_ref();
@@ -123,6 +123,7 @@ impl Readiness {
         self.0.take().map_or(Ok(now), |wait| self.charge(wait, now))
     }
 
+    /// Charges a call for the `wait` that came before it.
     #[cold]
     fn charge(&mut self, mut wait: Box<Wait>, now: Instant) -> Result<Instant, Deadline> {
         match (&wait.state, wait.deadline) {

@@ -57,7 +57,7 @@ where
     /// end the service for good.
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let inner = self.inner.poll_ready(cx).map_err(|error| Error::unready(error.into()));
-        self.readiness.poll(inner, |began| self.shared.settings.deadline(began), cx)
+        self.readiness.poll(inner, |waiting_since| self.shared.settings.deadline(waiting_since), cx)
     }
 
     fn call(&mut self, mut request: Req) -> Self::Future {
@@ -67,19 +67,20 @@ where
 
         // The limit on an attempt starts when it is sent, if a limit on the call has covered its wait.
         let is_attempt = context.link.attempt.is_some() && context.due().is_some();
-        let began = self.readiness.take(now);
-        let started = began.ok().filter(|_| !is_attempt).unwrap_or(now);
+        let waiting_since = self.readiness.take(now);
+        let started = waiting_since.ok().filter(|_| !is_attempt).unwrap_or(now);
         let limits =
             Limits::start(&shared.settings, (protocol, facts, &request), &mut context, (started, now));
-        if let Err(deadline) = began {
+        if let Err(deadline) = waiting_since {
             context.expire(deadline);
         }
 
         let due = context.due();
         let mut call = Call { shared, facts, target, context, limits, witness: None };
-        match (began, due.filter(|deadline| now >= deadline.at)) {
+        match (waiting_since, due.filter(|deadline| now >= deadline.at)) {
             (Ok(_), None) => {}
-            (Ok(began), Some(deadline)) if began == now => {
+            // It did not wait, so it had no time to begin with.
+            (Ok(waiting_since), Some(deadline)) if waiting_since == now => {
                 return TimeoutFuture::unsent(Error::too_late(deadline), call);
             }
             (Err(deadline), _) | (_, Some(deadline)) => {

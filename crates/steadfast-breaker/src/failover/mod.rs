@@ -17,11 +17,11 @@ use crate::permit::Permit;
 
 mod base_url;
 mod endpoints;
-mod trip;
+mod selection;
 
 pub use base_url::BaseUrl;
 pub use endpoints::{Endpoint, Endpoints};
-pub(crate) use trip::Trip;
+pub(crate) use selection::Selection;
 
 /// Sends each request to the first endpoint whose breaker lets it through.
 ///
@@ -167,7 +167,7 @@ where
         let is_unlinked = routing.is_none() && !facts.carries_marker() && facts.fingerprint().is_none();
         // A resend with no history begins where its first attempt most likely did: one turn ago.
         let turns_ago = usize::from(!is_first && is_unlinked && self.turn.is_some());
-        let mut trip = Box::new(Trip {
+        let mut selection = Box::new(Selection {
             places: set.places.clone(),
             routing: routing.map_or_else(
                 || Routing { is_repeatable: !facts.may_take_effect(), ..Routing::default() },
@@ -180,24 +180,24 @@ where
             picked: None,
         });
         if let Some(attempt) = context.link.attempt.filter(|_| is_unlinked) {
-            trip.suppose_earlier_attempts(attempt - 1, &mut permit, now);
+            selection.suppose_earlier_attempts(attempt - 1, &mut permit, now);
         }
         let picked = match context.expired(now) {
             Some(deadline) => Err(Error::too_late(deadline)),
-            None => trip.pick(&mut permit, now),
+            None => selection.pick(&mut permit, now),
         };
         if let (Ok(index), true) = (&picked, is_first) {
             // Otherwise the endpoint after an open one would get its share as well.
-            self.take_turns((index + count - trip.start) % count);
+            self.take_turns((index + count - selection.start) % count);
         }
-        context.link.routing = routing_below(&trip.routing);
+        context.link.routing = routing_below(&selection.routing);
         let call = Call {
             permit: Some(permit),
             protocol: protocol.clone(),
             facts,
             context,
             witness: None,
-            trip: Some(trip),
+            selection: Some(selection),
         };
         let mut service = match picked {
             Ok(index) => set.services[index].clone(),

@@ -8,7 +8,7 @@ use super::Permit;
 use crate::circuit::{Fault, Ticket};
 
 /// How far a body has got.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Progress {
     /// How long the head took, if the call has yet to be counted.
     uncounted: Option<Duration>,
@@ -39,7 +39,7 @@ impl<T: Locate> Permit<T> {
             == Some(true)
     }
 
-    /// The body has ended well, or its reader has lost interest. One that never spoke proves nothing.
+    /// Any body has ended well, or its reader has lost interest. One that never spoke proves nothing.
     #[inline]
     pub(super) fn stop_following(&mut self) {
         match self.body {
@@ -52,7 +52,7 @@ impl<T: Locate> Permit<T> {
 
 impl<T: Locate + Send + Sync> Watcher for Permit<T> {
     fn data(&mut self) {
-        let body = self.body.get_or_insert_default();
+        let Some(body) = &mut self.body else { return };
         body.has_spoken = true;
         let Progress { uncounted, needs_whole_body, .. } = *body;
         // A healthy stream may never end, and everyone else is waiting on the probe.
@@ -62,7 +62,7 @@ impl<T: Locate + Send + Sync> Watcher for Permit<T> {
     }
 
     fn end(mut self: Box<Self>, verdict: Verdict) {
-        let body = self.body.get_or_insert_default();
+        let Some(body) = &mut self.body else { return };
         body.has_spoken = true;
         match verdict.health {
             Health::Success => self.stop_following(),

@@ -30,7 +30,7 @@ impl<T: Locate + Send + Sync + 'static> Permit<T> {
         };
         let mut verdict = P::verdict(facts, held);
         if verdict.health != Health::Success || protocol.has_classifier() {
-            verdict = weigh(verdict, protocol.rule(Ok(held)), P::routed(held).is_some(), context);
+            verdict = assess(verdict, protocol.rule(Ok(held)), P::routed(held).is_some(), context);
         }
         match verdict.health {
             health if verdict.provisional || health == Health::Success && P::has_body(held) => {
@@ -51,7 +51,7 @@ impl<T: Locate + Send + Sync + 'static> Permit<T> {
     ) {
         let is_ours = error.kind() == ErrorKind::Timeout || error.kind().is_rejection();
         let ruling = if is_ours { Ruling::default() } else { protocol.rule(Err(error)) };
-        self.count_error(&weigh(error.verdict(), ruling, error.routed().is_some(), context), error);
+        self.count_error(&assess(error.verdict(), ruling, error.routed().is_some(), context), error);
     }
 }
 
@@ -87,7 +87,7 @@ impl<T: Locate> Permit<T> {
     pub(super) fn count(&mut self, verdict: &Verdict, fault: Fault) {
         let ran_out = verdict.out_of_time || verdict.code == Some(GRPC_CANCELLED);
         match verdict.health {
-            _ if self.is_hurried && ran_out => self.waive(),
+            _ if self.caller_shortened && ran_out => self.waive(),
             Health::Success => self.succeed(None),
             Health::Neutral => self.waive(),
             Health::Failure => self.fail(fault, verdict.hint),
@@ -147,7 +147,7 @@ impl<T: Locate> Permit<T> {
 
 /// What the server's health comes to, given the classifier's `ruling`. `is_routed`: a failover service is below.
 #[cold]
-fn weigh(verdict: Verdict, ruling: Ruling, is_routed: bool, context: &CallContext) -> Verdict {
+fn assess(verdict: Verdict, ruling: Ruling, is_routed: bool, context: &CallContext) -> Verdict {
     let mut verdict = overrule(verdict, ruling);
     if verdict.health == Health::Failure {
         // A handler whose time is up fails however it likes, often by passing on its own call's timeout.

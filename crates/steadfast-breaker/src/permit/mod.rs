@@ -35,7 +35,7 @@ pub struct Permit<T: Locate> {
     /// That attempt went to this origin.
     pub(crate) is_return_visit: bool,
     /// The caller gave it less time than we would have, so running out is not the server's fault.
-    is_hurried: bool,
+    caller_shortened: bool,
     is_inbound: bool,
     upload: Option<Upload>,
     /// Set once the head has come, if the body matters too.
@@ -54,13 +54,13 @@ impl<T: Locate> Permit<T> {
         now: Instant,
     ) -> Box<Self> {
         // A timeout above knows what the limit would otherwise have been.
-        let is_hurried = match deadline {
+        let caller_shortened = match deadline {
             Some(deadline) => deadline.caller_shortened,
             None => asks_for_less_time(protocol, facts, request),
         };
-        let permit = Box::new_uninit();
+        // Unlike `Box::new`, this allocates first, so the value can be built in place.
         Box::write(
-            permit,
+            Box::new_uninit(),
             Self {
                 shared: shared.clone(),
                 picked,
@@ -71,7 +71,7 @@ impl<T: Locate> Permit<T> {
                 sent: now,
                 is_resend: link.is_resend(),
                 is_return_visit: link.is_resend(),
-                is_hurried,
+                caller_shortened,
                 is_inbound: facts.is_inbound(),
                 upload: link.upload.clone().or_else(|| protocol.inbound_upload(request)),
                 body: None,
@@ -120,12 +120,13 @@ impl<T: Locate> Permit<T> {
         self.shared.state.origins.is_empty()
     }
 
-    pub(crate) fn standing(&self, now: Instant) -> Alternative {
-        let standing = || {
-            self.shared
-                .step(self.origin(), self.settings(), false, |tree, _| tree.standing(self.resource(), now))
+    pub(crate) fn availability(&self, now: Instant) -> Alternative {
+        let availability = || {
+            self.shared.step(self.origin(), self.settings(), false, |tree, _| {
+                tree.availability(self.resource(), now)
+            })
         };
-        (!self.all_is_well()).then(standing).flatten().unwrap_or(Alternative::Healthy)
+        (!self.all_is_well()).then(availability).flatten().unwrap_or(Alternative::Healthy)
     }
 
     /// Asks the circuits to let the attempt through.
@@ -169,7 +170,7 @@ impl<T: Locate> Permit<T> {
         self.ticket.is_some_and(|ticket| ticket.probe.is_some())
     }
 
-    /// Hold the result through the inner service's `call` or `poll`. A probe may make calls of its own through
+    /// Keep the returned guard through the inner service's `call` or `poll`. A probe may make calls of its own through
     /// this layer, for a token say, and they must pass or the breaker could never close.
     #[inline]
     pub fn enter(&self) -> impl Sized {
@@ -194,7 +195,7 @@ impl<T: Locate> Permit<T> {
         match self.ticket {
             None => {}
             // A server's clients may hang up when they like, and a hedge that lost had no fair chance.
-            Some(_) if self.is_hurried || self.is_inbound || self.is_resend => self.waive(),
+            Some(_) if self.caller_shortened || self.is_inbound || self.is_resend => self.waive(),
             Some(_) => self.fail(Fault::Abandoned, None),
         }
     }

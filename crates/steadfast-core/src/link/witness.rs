@@ -103,8 +103,8 @@ impl Witness {
         self.sighting().was_resent
     }
 
-    /// The same, or whether a response that `has_report` must be another call's, since no steadfast layer
-    /// below took over this request.
+    /// Whether the response answers another request than the marked one. One that `has_report` does, unless a
+    /// steadfast layer below took the marker.
     pub(crate) fn saw_another(&self, has_report: bool) -> bool {
         self.saw_resend() || has_report && self.0.seen.lock().taken == 0
     }

@@ -52,13 +52,16 @@ struct Timing {
     stamp: Option<Stamp>,
 }
 
-/// Only time spent waiting for the server counts, so a slow reader is never blamed.
+/// What a body needs once it has to wait, or if it has an end or an upload to go by. Only time spent waiting
+/// for the server counts, so a slow reader is never blamed.
 #[derive(Debug, Default)]
 struct Waits {
     /// When the body must have ended.
     end: Option<Deadline>,
     upload: Option<Upload>,
     timer: BoxedTimer,
+    /// The first period begins with the first wait.
+    has_waited: bool,
     /// When the wait that is going on began.
     since: Option<Instant>,
     /// The time that earlier waits have used of the present period, and the bytes that they brought.
@@ -103,7 +106,7 @@ impl Timing {
             Pace::Messages(_) => self.pace = Pace::Opaque,
             _ => {}
         }
-        let Some(waits) = &mut self.waits else { return };
+        let Some(waits) = self.waits.as_mut().filter(|waits| waits.has_waited) else { return };
         waits.bytes += data.remaining() as u64;
         let needed = self.idle.map_or(0, |period| period.as_secs().saturating_mul(MIN_BYTES_PER_SECOND));
         if matches!(self.pace, Pace::Steady) && waits.bytes < needed && left().exact().is_some() {
@@ -116,6 +119,7 @@ impl Timing {
     /// For a body that has nothing to give: ready once a limit has passed.
     fn poll_expired(&mut self, cx: &mut Context<'_>) -> Poll<Deadline> {
         let (period, waits) = (self.period(), self.waits.get_or_insert_default());
+        waits.has_waited = true;
         let started = *waits.since.get_or_insert_with(Instant::now) - waits.used;
         let gap = period.and_then(|period| Deadline::new(started, period, Limit::BodyIdle));
         let gap = gap.and_then(|mut gap| match &waits.upload {

@@ -4,13 +4,12 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use steadfast_core::kit::{CallContext, Instant, Link, Witness, earliest};
+use steadfast_core::kit::{CallContext, Instant, Link, Pass, Pause, Witness, earliest};
 use steadfast_core::protocol::{Advice, Classify, Deadline, Facts, Resend, Upload, Verdict};
-use steadfast_core::{BoxError, Error, Limit, Phase};
+use steadfast_core::{BoxError, Error, Limit, OwnedOrigin, Phase, Scope};
 use tower::Service;
 
 use super::Call;
-use super::next::Terms;
 use crate::guard::Guard;
 
 pub(super) enum Stage<F, H> {
@@ -22,6 +21,19 @@ pub(super) enum Stage<F, H> {
     /// It was refused, or ran out of time.
     Failed(Error),
     Done,
+}
+
+/// The terms on which an attempt goes.
+#[derive(Default)]
+pub(super) struct Terms {
+    /// It skipped its backoff, so it must go to an endpoint that has not been tried.
+    pub(super) untried_only: bool,
+    /// The endpoint whose pause it queues for.
+    pub(super) endpoint: Option<OwnedOrigin>,
+    /// When a pause ends, the calls that waited go a few at a time. This attempt's result says how many follow.
+    pub(super) passes: Vec<Pass<Scope, Pause>>,
+    /// The budget paid for it.
+    pub(super) is_paid: bool,
 }
 
 pub(super) struct Attempt<F, H, A> {
@@ -69,7 +81,7 @@ where
                 (*wake_at, index) = (earliest(*wake_at, deadline.map(|deadline| deadline.at)), index + 1);
                 continue;
             };
-            if self.land(index, &mut result) {
+            if self.on_result(index, &mut result) {
                 return Poll::Ready(result.map(P::release));
             }
             self.discard(result);
@@ -129,6 +141,7 @@ where
                 self.guard.note_buffering(guarded);
             }
             let Poll::Ready(result) = poll else {
+                // The limit on a gap in the body may come before the deadline that the attempt had.
                 let deadline = self.context.due_within(G::deadline(guarded));
                 *wake_at = earliest(*wake_at, deadline.map(|deadline| deadline.at));
                 return Poll::Pending;
@@ -139,7 +152,7 @@ where
             (Stage::Buffering(held, _), Ok(())) => Ok(*held),
             (Stage::Buffering(held, _), Err(error)) => Err(Self::with_head(error, self.facts, &held)),
             (Stage::Failed(error), _) => Err(error),
-            _ => unreachable!("an attempt is not polled after it ends"),
+            _ => panic!("polled after completion"),
         })
     }
 

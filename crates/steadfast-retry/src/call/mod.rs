@@ -2,9 +2,10 @@
 //!
 //! | module | job |
 //! |---|---|
-//! | [`next`] | waits for the next attempt's turn, and sends it |
+//! | [`next`] | waits for the next attempt's turn |
+//! | [`send`] | sends it, and tells the layers below about it |
 //! | [`attempt`] | drives an attempt until it has a result |
-//! | [`land`] | gathers the evidence, has it [decided](crate::decide), and acts on that |
+//! | [`result`] | gathers the evidence, has it [decided](crate::decide), and acts on that |
 //! | [`account`] | tells pauses, budgets and listeners |
 //! | [`finish`] | ends the call, with its report |
 
@@ -26,8 +27,9 @@ use crate::shared::Retries;
 mod account;
 mod attempt;
 mod finish;
-mod land;
 mod next;
+mod result;
+mod send;
 
 use account::Account;
 use attempt::{Attempt, Stage};
@@ -99,6 +101,7 @@ where
         options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
         let saved = protocol.save(&mut request, &mut facts, &options);
         context.link.upload = saved.upload().or(context.link.upload.take());
+        // Unlike `Box::new`, this allocates first, so the value can be built in place.
         let mut call = Box::write(
             Box::new_uninit(),
             Self {

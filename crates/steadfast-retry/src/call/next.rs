@@ -1,37 +1,23 @@
-//! Waiting for the next attempt's turn, and sending it.
+//! Waiting for the next attempt's turn.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use steadfast_core::kit::{Admission, Instant, Link, Pass, Patience, Pause, Routing, after, earliest};
-use steadfast_core::protocol::{Classify, Deadline, Repeat, Resend, Resending, Saved, Schedule, Verdict};
-use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp, OwnedOrigin, Phase, Scope};
+use steadfast_core::kit::{Admission, Instant, Patience, after, earliest};
+use steadfast_core::protocol::{Classify, Deadline, Resend, Resending, Saved, Schedule, Verdict};
+use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp, Phase};
 use tower::Service;
 
 use super::Call;
-use super::attempt::{Attempt, Stage};
+use super::attempt::{Stage, Terms};
 use crate::decide::{Destination, Retry, Safe, Situation, safe_to_repeat};
-use crate::guard::{Admit, Guard, Sending};
+use crate::guard::Guard;
 
 /// How much of a response that was not wanted is read.
 const DRAIN_BYTES: usize = 64 * 1024;
 /// How long a retry waits for an earlier attempt to let go of a body that can't be interrupted.
 const RELEASE_TIME: Duration = Duration::from_secs(1);
-
-/// The terms on which an attempt goes.
-#[derive(Default)]
-pub(super) struct Terms {
-    /// It skipped its backoff, so it must go to an endpoint that has not been tried.
-    untried_only: bool,
-    /// The endpoint whose pause it queues for.
-    endpoint: Option<OwnedOrigin>,
-    /// When a pause ends, the calls that waited go a few at a time. This attempt's result says how many follow.
-    pub(super) passes: Vec<Pass<Scope, Pause>>,
-    /// The budget paid for it.
-    pub(super) is_paid: bool,
-}
 
 /// The attempt to come.
 pub(super) struct Next<Req> {
@@ -293,95 +279,15 @@ where
 
     /// What makes it safe to hedge this call, if it is hedged at all.
     #[inline]
-    fn safe_to_hedge(&self) -> Option<Safe> {
+    pub(super) fn safe_to_hedge(&self) -> Option<Safe> {
         let by_plan = self.plan().map(|plan| matches!(plan.schedule, Schedule::Hedge(_)));
         by_plan.unwrap_or(self.account.settings().hedging.is_some()).then_some(())?;
         safe_to_repeat(self.account.saved.repeat(), by_plan.is_some())
     }
 
-    /// Sends an attempt on the service, which must be ready, and has `place` keep its future. If the guard
-    /// has it wait, this gives the request back, and when to try again.
-    #[inline]
-    pub(super) fn send(
-        &mut self,
-        mut request: Req,
-        terms: Option<Box<Terms>>,
-        place: impl FnOnce(S::Future) -> Stage<S::Future, P::Held>,
-        now: Instant,
-        cx: Option<&mut Context<'_>>,
-    ) -> Result<(), (Req, Instant)> {
-        let may_hedge = self.safe_to_hedge().is_some();
-        let (link, due) = (self.link(terms.as_deref(), may_hedge), self.context.due());
-        let (saved, protocol) = (&self.account.saved, (&self.protocol, self.facts));
-        let could_retry = matches!(saved.repeat(), Repeat::Safe | Repeat::Keyed)
-            && saved.is_replayable()
-            && saved.plan().is_none()
-            // With no other limit, even the last attempt needs one.
-            && (self.history.retries < self.account.settings().policy.max_retries || due.is_none());
-        let sending = Sending { protocol, request: &mut request, due: &due, link: &link, could_retry, now };
-        let mut witness = None;
-        let (stage, guarded) = match self.guard.admit(sending, cx) {
-            Ok(Admit::Later(again)) => return Err((request, again)),
-            Ok(Admit::Now(guarded)) => {
-                let (deadline, entered) = (self.deadline_of(Some(&guarded)), G::enter(&guarded));
-                let future =
-                    self.context.send(protocol, &mut self.service, request, (&link, &deadline), &mut witness);
-                drop(entered);
-                (place(future), Some(guarded))
-            }
-            Err(error) => {
-                self.release_service();
-                (Stage::Failed(error), None)
-            }
-        };
-        self.history.launched += 1;
-        self.account.has_unspent_token = false;
-        self.in_flight.push(Attempt { stage, number: self.history.launched, guarded, link, witness, terms });
-        if may_hedge {
-            self.schedule_hedge(now);
-        }
-        Ok(())
-    }
-
-    /// What the layers below are told of the attempt that is about to go.
-    #[inline]
-    fn link(&mut self, terms: Option<&Terms>, may_hedge: bool) -> Link {
-        let needs_routing = self.history.launched > 0
-            || may_hedge
-            || self.account.saved.repeat() == Repeat::Keyed
-            || !self.account.holds().is_quiet()
-            || self.context.link.routing.is_some();
-        let routing = needs_routing.then(|| self.routing(terms));
-        let (above, saved) = (&self.context.link, &self.account.saved);
-        Link {
-            attempt: Some(above.attempt.unwrap_or(1).saturating_add(self.history.launched)),
-            may_take_effect: above.may_take_effect,
-            has_queued: above.has_queued || self.ticket.is_some(),
-            follows_plan: saved.plan().is_some(),
-            upload: saved.upload().or_else(|| above.upload.clone()),
-            routing,
-        }
-    }
-
-    /// What a failover service below must know of it.
-    #[cold]
-    fn routing(&mut self, terms: Option<&Terms>) -> Arc<Routing> {
-        let (above, saved) = (self.context.link.routing.as_deref(), &self.account.saved);
-        let holds = self.account.endpoint_holds(terms.and_then(|terms| terms.endpoint.clone()));
-        let tried = self.tried.get_or_insert_default();
-        tried.start_attempt();
-        Arc::new(Routing {
-            tried: tried.clone(),
-            untried_only: terms.is_some_and(|terms| terms.untried_only)
-                || above.is_some_and(|above| above.untried_only),
-            is_repeatable: saved.repeat() == Repeat::Safe && saved.is_replayable(),
-            holds: holds.or_else(|| above?.holds.clone()),
-        })
-    }
-
     /// After an attempt has gone: schedules the hedge that would race it, if there may be one.
     #[cold]
-    fn schedule_hedge(&mut self, now: Instant) {
+    pub(super) fn schedule_hedge(&mut self, now: Instant) {
         if self.in_flight.len() == 1 {
             self.raced_since = Some(now);
         }

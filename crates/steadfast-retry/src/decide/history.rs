@@ -31,6 +31,8 @@ pub(crate) struct History {
     pub(crate) is_ambiguous: bool,
     /// Only its idempotency key makes it safe to resend.
     pub(crate) is_key_tied: bool,
+    /// An earlier request has gone out within the same attempt of a layer above.
+    pub(crate) is_follow_up: bool,
     /// Time spent so far on servers' hints and pauses.
     pub(crate) waited: Duration,
     /// The end of the waits that hold wherever the call goes.

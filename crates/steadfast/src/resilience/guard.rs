@@ -15,7 +15,10 @@ use super::parts::{Parts, Settings};
 /// One call's guard.
 pub(super) struct Protection<P> {
     pub(super) parts: Arc<Parts>,
+    /// The config's settings when the call began.
     pub(super) picked: Option<Arc<Settings>>,
+    /// Its settings when the latest resend went. They apply to the attempt's limit and the breaker.
+    pub(super) reloaded: Option<Arc<Settings>>,
     pub(super) limits: Limits,
     /// The breaker has a classifier of its own.
     pub(super) breaker_protocol: P,
@@ -36,6 +39,10 @@ impl<P> Protection<P> {
         finite(call_limit) > Some(DEFAULT_TIMEOUT)
     }
 
+    fn latest(&self) -> Option<&Settings> {
+        self.reloaded.as_deref().or(self.picked.as_deref())
+    }
+
     #[cold]
     fn note_error<T: Locate>(&self, attempt: &Protected<T>, error: &mut Error) {
         self.parts.connections.failed(attempt.permit.target(), &attempt.sent, error);
@@ -48,7 +55,7 @@ impl<P> Protection<P> {
     /// way to any word on how long a reply may take.
     #[inline]
     fn attempt_limit(&self, could_retry: bool, now: Instant) -> Option<Deadline> {
-        let (_, attempt) = self.parts.timeouts(self.picked.as_deref());
+        let (_, attempt) = self.parts.timeouts(self.latest());
         let is_wanted =
             !attempt.is_default || could_retry && !self.is_patient && !self.limits.covers_whole_call();
         if is_wanted && !self.limits.is_overridden() { attempt.deadline(now) } else { None }
@@ -70,10 +77,9 @@ where
     ) -> Result<Admit<Self::Attempt>, Error> {
         let Sending { protocol: (protocol, facts), request, due, link, could_retry, now } = sending;
         if link.is_resend() {
-            // The config may have been reloaded since the call began.
-            self.picked = self.parts.pick_for(protocol, request);
+            self.reloaded = self.parts.pick_for(protocol, request);
         }
-        let breakers = (&self.parts.breakers, self.picked.as_ref().map(|picked| picked.breaker.clone()));
+        let breakers = (&self.parts.breakers, self.latest().map(|picked| picked.breaker.clone()));
         let mut permit = Permit::new(breakers, self.service_id, (protocol, facts, request), (link, due), now);
         if let Some(again) = self.waiting.acquire(&mut permit, now, due, cx)? {
             return Ok(Admit::Later(again));
@@ -139,7 +145,7 @@ where
     }
 
     fn readiness_limit(&self, now: Instant) -> Option<Deadline> {
-        self.parts.timeouts(self.picked.as_deref()).1.deadline(now)
+        self.parts.timeouts(self.latest()).1.deadline(now)
     }
 
     fn timeout_events(&self) -> Option<&Events> {

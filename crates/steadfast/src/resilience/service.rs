@@ -91,17 +91,30 @@ where
         let (parts, protocol, now) = (self.parts.clone(), self.protocol.clone(), Instant::now());
         let (facts, picked) = (protocol.facts(&request), parts.pick_for(&protocol, &request));
         let mut context = CallContext::start(&protocol, facts, &mut request);
-        let (settings, began) = (parts.timeouts(picked.as_deref()).0, self.readiness.take(now));
-        let limits =
-            Limits::start(settings, (&protocol, facts, &request), &mut context, (began.unwrap_or(now), now));
-        if let Err(deadline) = began {
+        let (settings, waiting_since) = (parts.timeouts(picked.as_deref()).0, self.readiness.take(now));
+        let limits = Limits::start(
+            settings,
+            (&protocol, facts, &request),
+            &mut context,
+            (waiting_since.unwrap_or(now), now),
+        );
+        if let Err(deadline) = waiting_since {
             context.expire(deadline);
         }
         let (is_patient, (retry_id, service_id)) = (Protection::<P>::is_patient(settings.limit), self.ids);
         let (shared, settings) = (parts.retries.clone(), picked.as_ref().map(|picked| picked.retry.clone()));
         let start = Start { shared, settings, service_id: retry_id, protocol, facts, context, now };
         let (breaker_protocol, waiting) = (self.breaker_protocol.clone(), Waiting::default());
-        let guard = Protection { parts, picked, limits, breaker_protocol, service_id, is_patient, waiting };
+        let guard = Protection {
+            parts,
+            picked,
+            reloaded: None,
+            limits,
+            breaker_protocol,
+            service_id,
+            is_patient,
+            waiting,
+        };
         ResilienceFuture { attempts: Attempts::start(&mut self.inner, request, start, guard) }
     }
 }

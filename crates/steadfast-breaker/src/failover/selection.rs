@@ -15,7 +15,7 @@ use crate::permit::Permit;
 const AVOID_FOR: Duration = Duration::from_secs(1);
 
 /// One attempt's view of the endpoints.
-pub(crate) struct Trip {
+pub(crate) struct Selection {
     pub(super) places: Arc<[Place]>,
     pub(super) routing: Routing,
     /// Where the order of preference begins.
@@ -36,7 +36,7 @@ struct Candidate {
     is_avoided: bool,
 }
 
-impl Trip {
+impl Selection {
     /// The endpoints in order of preference: those tried least come first.
     fn candidates(&self, now: Instant) -> Vec<Candidate> {
         let order = (self.start..self.places.len()).chain(0..self.start);
@@ -78,7 +78,7 @@ impl Trip {
     ) {
         let mut order = self.candidates(now);
         order.retain(|candidate| {
-            !candidate.is_avoided && self.standing(candidate.index, permit, now) != Alternative::None
+            !candidate.is_avoided && self.availability(candidate.index, permit, now) != Alternative::None
         });
         order
             .iter()
@@ -87,9 +87,9 @@ impl Trip {
             .for_each(|candidate| _ = self.visit(candidate.index));
     }
 
-    fn standing<T: Locate>(&self, index: usize, permit: &mut Permit<T>, now: Instant) -> Alternative {
+    fn availability<T: Locate>(&self, index: usize, permit: &mut Permit<T>, now: Instant) -> Alternative {
         permit.point_at(&self.places[index].name);
-        permit.standing(now)
+        permit.availability(now)
     }
 
     /// Gives the best endpoint that will take the attempt, and fills in its `permit`.
@@ -100,12 +100,12 @@ impl Trip {
         let mut any_is_closed = None;
         let mut soonest_probe: Option<(usize, Blocked)> = None;
         for &Candidate { index, attempts, .. } in candidates.iter().filter(is_free) {
-            let has_alternative = self.standing(index, permit, now) == Alternative::None
+            let has_alternative = self.availability(index, permit, now) == Alternative::None
                 && *any_is_closed.get_or_insert_with(|| {
                     candidates
                         .iter()
                         .filter(is_free)
-                        .any(|other| self.standing(other.index, permit, now) != Alternative::None)
+                        .any(|other| self.availability(other.index, permit, now) != Alternative::None)
                 });
             permit.point_at(&self.places[index].name);
             let has_moved = match self.routing.tried.read(|choices| choices.has_visited()) {
@@ -177,17 +177,17 @@ impl Trip {
         others.retain(|other| Some(other.index) != self.picked);
         let (mut alternative, mut soonest_other) = (Alternative::None, None);
         for other in others {
-            let (standing, Ok(held)) = (self.standing(other.index, permit, now), other.held) else {
+            let (availability, Ok(held)) = (self.availability(other.index, permit, now), other.held) else {
                 continue;
             };
             if other.attempts == 0 && held.is_none() && !other.is_avoided {
-                alternative = alternative.max(standing);
+                alternative = alternative.max(availability);
             }
             let place = &self.places[other.index];
             let free_at = held
                 .max(place.avoided_until().filter(|_| self.is_unlinked))
                 .map_or(now, |until| until.max(now));
-            if standing != Alternative::None
+            if availability != Alternative::None
                 && soonest_other.as_ref().is_none_or(|(_, soonest)| free_at < *soonest)
             {
                 soonest_other = Some(((*place.name).clone(), free_at));

@@ -8,8 +8,8 @@ use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp};
 use tower::Service;
 
 use super::Call;
-use super::attempt::Attempt;
-use super::next::{Next, Terms};
+use super::attempt::{Attempt, Terms};
+use super::next::Next;
 use crate::decide::{Decision, Retry, Situation, decide};
 use crate::evidence::Evidence;
 use crate::guard::Guard;
@@ -26,28 +26,28 @@ where
     /// Takes in the `result` of the attempt at `index`. If that ends the call, it is made the call's
     /// result, and this gives `true`.
     #[inline]
-    pub(super) fn land(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
+    pub(super) fn on_result(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
         let attempt = &mut self.in_flight[index];
-        let is_first = attempt.terms.is_none();
+        let went_at_once = attempt.terms.is_none();
         if let Some(guarded) = attempt.guarded.take() {
             self.guard.finish(guarded, self.facts, result, &self.context);
         }
         // Nearly every call ends here, with nothing to decide and nothing to report.
         if let Ok(held) = result
-            && let Some(verdict) = self.is_whole_story(held).filter(|_| is_first)
+            && let Some(verdict) = self.plain_success(held).filter(|_| went_at_once)
         {
             self.account.emit_attempt(1, &verdict, None);
             self.account.earn();
             self.account.close();
             return true;
         }
-        self.weigh(index, result)
+        self.evaluate(index, result)
     }
 
     /// The verdict on `held`, if it is a plain success that no classifier, hedge, throttle or layer below has
     /// any part in.
     #[inline]
-    fn is_whole_story(&self, held: &P::Held) -> Option<Verdict> {
+    fn plain_success(&self, held: &P::Held) -> Option<Verdict> {
         let verdict = P::verdict(self.facts, held);
         let is_alone = self.raced_since.is_none() && self.account.saved.throttle().is_none();
         let is_plain = verdict.settles() && verdict.health == Health::Success && verdict.hint.is_none();
@@ -55,9 +55,9 @@ where
             .then_some(verdict)
     }
 
-    /// The rest of [`land`](Self::land).
+    /// Gathers the evidence on any other result, settles up for its attempt, and has the next step decided.
     #[cold]
-    fn weigh(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
+    fn evaluate(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
         let Attempt { number, terms, .. } = self.in_flight.remove(index);
         let Terms { passes, is_paid, .. } = terms.map(|terms| *terms).unwrap_or_default();
         let (evidence, outcome) = Evidence::gather((&self.protocol, self.facts), result);
@@ -221,9 +221,10 @@ where
             self.next = None;
         }
         // Under a gRPC policy, a failure that is not fatal brings the next hedge forward.
-        let hurries = self.plan().is_some() && advice == Advice::Authorised;
+        let is_brought_forward = self.plan().is_some() && advice == Advice::Authorised;
         if let Some(next) = &mut self.next {
-            next.at = if hurries { now } else { next.at }.max(self.history.not_before.unwrap_or(now));
+            next.at =
+                if is_brought_forward { now } else { next.at }.max(self.history.not_before.unwrap_or(now));
         }
         // A hedge that is put off must not keep what it had reserved.
         if self.next.as_ref().is_none_or(|next| next.at > now) {
