@@ -31,15 +31,18 @@ struct Row {
     method: Method,
     /// Four usual headers, which a layer has to copy if it may send the request again.
     headers: bool,
+    /// The length of the response's body.
+    reply: usize,
     /// How many times as much as ours seatbelt should add.
     target: f64,
 }
 
-const ROWS: [Row; 4] = [
-    Row { name: "added/GET", method: Method::GET, headers: false, target: 3.0 },
-    Row { name: "added/POST", method: Method::POST, headers: false, target: 2.0 },
-    Row { name: "added/headers/GET", method: Method::GET, headers: true, target: 3.0 },
-    Row { name: "added/headers/POST", method: Method::POST, headers: true, target: 2.0 },
+const ROWS: [Row; 5] = [
+    Row { name: "added/GET", method: Method::GET, headers: false, reply: 0, target: 3.0 },
+    Row { name: "added/POST", method: Method::POST, headers: false, reply: 16, target: 2.0 },
+    Row { name: "added/headers/GET", method: Method::GET, headers: true, reply: 0, target: 3.0 },
+    Row { name: "added/headers/POST", method: Method::POST, headers: true, reply: 16, target: 2.0 },
+    Row { name: "added/1KiB/GET", method: Method::GET, headers: true, reply: 1024, target: 3.0 },
 ];
 
 const LEGEND: &str = "
@@ -74,7 +77,7 @@ impl Row {
         if !self.headers {
             *request.headers_mut() = http::HeaderMap::new();
         }
-        *request.uri_mut() = servers::hyper(request.body().clone());
+        *request.uri_mut() = servers::hyper_answering(request.body().len(), vec![b'x'; self.reply].into());
         request
     }
 
@@ -82,12 +85,12 @@ impl Row {
     async fn sample(self) -> [Vec<Sample>; 4] {
         let (client, request) = (hyper_client(), self.request());
         let stacks = [
-            repeating(client.clone(), request.clone()),
-            repeating(seatbelt(client.clone()), request.clone()),
-            repeating(ResilienceLayer::default().layer(client.clone()), request.clone()),
-            repeating(four_layers(client.clone()), request.clone()),
+            repeating(client.clone(), request.clone(), self.reply),
+            repeating(seatbelt(client.clone()), request.clone(), self.reply),
+            repeating(ResilienceLayer::default().layer(client.clone()), request.clone(), self.reply),
+            repeating(four_layers(client.clone()), request.clone(), self.reply),
         ];
-        paired::sample(repeating(client, request), stacks, 1, PER_SETUP).await
+        paired::sample(repeating(client, request, self.reply), stacks, 1, PER_SETUP).await
     }
 
     fn measure(&self) -> [Added; 4] {

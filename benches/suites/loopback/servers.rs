@@ -28,12 +28,17 @@ fn listen() -> (TcpListener, Uri) {
     (TcpListener::from_std(listener).expect("a runtime"), uri.parse().expect("a URI"))
 }
 
+/// Expects a body as long as its own.
 pub fn hyper(body: Bytes) -> Uri {
+    hyper_answering(body.len(), body)
+}
+
+pub fn hyper_answering(expected: usize, body: Bytes) -> Uri {
     let (listener, uri) = listen();
     let service = hyper::service::service_fn(move |request: Request<Incoming>| {
         let body = body.clone();
-        async {
-            drain(request.into_body(), body.len()).await;
+        async move {
+            drain(request.into_body(), expected).await;
             Ok::<_, Infallible>(Response::new(Full::new(body)))
         }
     });

@@ -55,10 +55,9 @@ where
     type Body = B;
 }
 
-/// Sends copies of `request`, and expects a body as long as its own.
-pub fn repeating(client: impl HyperLike, request: Request<Bytes>) -> Side {
-    Side::new((client, request), |(client, request)| async move {
-        let length = request.body().len();
+/// Sends copies of `request`, and expects a body of `length` in each response.
+pub fn repeating(client: impl HyperLike, request: Request<Bytes>, length: usize) -> Side {
+    Side::new((client, request, length), |(client, request, length)| async move {
         let response = client.oneshot(request.map(Full::new)).await.expect("a response");
         assert!(response.status().is_success());
         drain(response.into_body(), length).await;
@@ -66,7 +65,12 @@ pub fn repeating(client: impl HyperLike, request: Request<Bytes>) -> Side {
 }
 
 fn hyper_side(client: impl HyperLike, uri: Uri, body: Bytes) -> Side {
-    repeating(client, Request::builder().method(method(&body)).uri(uri).body(body).expect("a request"))
+    let length = body.len();
+    repeating(
+        client,
+        Request::builder().method(method(&body)).uri(uri).body(body).expect("a request"),
+        length,
+    )
 }
 
 /// The four layers of the README, stacked by hand.
