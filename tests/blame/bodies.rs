@@ -94,3 +94,17 @@ async fn a_limit_on_the_whole_body_does_not_change_the_pace_that_is_asked_of_it(
         assert_eq!(client.fetch(get()).await, Ending::Error(ErrorKind::Timeout), "{whole_body:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_grpc_web_stream_that_stalls_within_a_message_fails() {
+    for content_type in ["application/grpc-web+proto", "Application/GRPC-Web"] {
+        let half =
+            Reply::ok().header("content-type", content_type).chunks([&b"\0\0\0\0\x09ab"[..]]).stall_body();
+        let call = mock(half).0.under(whole()).fetch(with_header(post(), "content-type", content_type));
+        assert_eq!(
+            tokio::time::timeout(DAY, call).await,
+            Ok(Ending::Error(ErrorKind::Timeout)),
+            "{content_type}"
+        );
+    }
+}

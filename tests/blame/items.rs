@@ -58,17 +58,22 @@ async fn items_picked_by_query_cost_no_healthy_item() {
 
 #[tokio::test(start_paused = true)]
 async fn items_that_fail_in_a_closure_cost_no_healthy_item() {
-    let (layer, mut failed) = (whole(), Vec::new());
-    for item in 0..ITEMS {
-        let load = || async {
-            sleep(LATENCY).await;
-            if POISON.contains(&item) { Err(Error::transient("corrupt row")) } else { Ok(()) }
-        };
-        if layer.execute(load).await.is_err() {
-            failed.push(item);
+    type Fault = fn() -> BoxError;
+    let (definite, unknown): (Fault, Fault) =
+        (|| Error::transient("corrupt row").into(), || "corrupt row".into());
+    for (fault, takes) in [(definite, LATENCY), (unknown, LATENCY), (unknown, secs(3600))] {
+        let (layer, mut failed) = (whole(), Vec::new());
+        for item in 0..ITEMS {
+            let load = || async {
+                sleep(if POISON.contains(&item) { takes } else { LATENCY }).await;
+                if POISON.contains(&item) { Err(fault()) } else { Ok(()) }
+            };
+            if layer.execute(load).await.is_err() {
+                failed.push(item);
+            }
         }
+        assert_only_poison(&failed);
     }
-    assert_only_poison(&failed);
 }
 
 /// As a queue does that keeps delivering one bad message.

@@ -9,9 +9,9 @@ type Path = fn(u32) -> String;
 
 /// Gives `fault` for any path that names a report, and serves the rest.
 fn reports_give(fault: Reply) -> (Client, Ledger) {
-    mock(Script::from_head(
-        move |request| if request.uri.path().contains("report") { fault.clone() } else { reply(200) },
-    ))
+    mock(Script::from_head(move |request| {
+        if request.uri.to_string().contains("report") { fault.clone() } else { reply(200) }
+    }))
 }
 
 /// Sends half of the calls, picked at random, to each route, at 1, 5 and 50 a second.
@@ -56,6 +56,10 @@ broken_routes! {
     a_route_ending_in_an_id: |id| format!("/reports/{id}"), |id| format!("/items/{id}");
     a_route_with_an_id_inside: |id| format!("/users/{id}/report"), |id| format!("/users/{id}/profile");
     a_route_ending_in_a_name: |id| format!("/reports/{}", word(id)), |id| format!("/profiles/{}", word(id));
+    a_route_with_a_name_inside: |id| format!("/users/{}/report", word(id)), |id| format!("/users/{}/profile", word(id));
+    a_route_with_two_names: |id| format!("/reports/{0}/{0}", word(id)), |id| format!("/profiles/{0}/{0}", word(id));
+    an_action_in_the_query: |id| format!("/api?action=report&id={id}"), |id| format!("/api?action=profile&id={id}");
+    a_custom_method: |id| format!("/v1/jobs/{id}:report"), |id| format!("/v1/jobs/{id}:cancel");
 }
 
 #[tokio::test(start_paused = true)]

@@ -34,8 +34,45 @@ async fn a_forbidding_mark_takes_any_routers_placeholders() {
         ("PUT /files/*.json", "PUT /files/a/b.json", "PUT /files/a.xml"),
         ("POST /v1/{name=jobs/*}:cancel", "POST /v1/jobs/7:cancel", "POST /v1/jobs/7:get"),
         ("POST /v1/x:cancel", "POST /v1/x:cancel", "POST /v1/x:get"),
+        ("PUT /orders/#{id}", "PUT /orders/7", "PUT /notes/7"),
+        ("PUT /orders/?", "PUT /orders/7", "PUT /notes/7"),
+        ("PUT /orders/?/pay", "PUT /orders/7/pay", "PUT /notes/7/pay"),
+        ("PUT {base}/orders/{id}", "PUT http://api.test/orders/7", "PUT /notes/7"),
     ])
     .await;
+}
+
+/// A failover endpoint adds its base path after the marks have been read.
+#[tokio::test(start_paused = true)]
+async fn a_forbidding_mark_may_include_the_base_path_that_a_request_with_no_host_is_given_later() {
+    assert_forbids(&[
+        ("PUT /v2/orders/{id}", "PUT /orders/7", "PUT http://api.test/orders/7"),
+        ("PUT https://a.test/api/v2/orders/{id}", "PUT /orders/7", "PUT /notes/7"),
+    ])
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidding_mark_on_one_layer_binds_the_layers_above_and_below_it() {
+    type Wrap = fn(Client, &str) -> Client;
+    let layers: [Wrap; 3] = [
+        |inner, mark| inner.under(quick().unrepeatable(mark)),
+        |inner, mark| inner.under(steadfast::HedgeLayer::after(millis(50)).unrepeatable(mark)),
+        |inner, mark| inner.under(ResilienceLayer::default().attempt_timeout(secs(1)).unrepeatable(mark)),
+    ];
+    let marks = [("PUT /orders/{id}", "/other"), ("/other", "PUT /orders/{id}")];
+    for (upper, lower) in
+        (0..layers.len()).flat_map(|upper| (0..layers.len()).map(move |lower| (upper, lower)))
+    {
+        for ((above, below), delay) in
+            marks.into_iter().flat_map(|marks| [(marks, millis(200)), (marks, secs(5))])
+        {
+            let (server, ledger) = mock(Reply::lost().delay(delay));
+            let client = layers[upper](layers[lower](server, below).under(timeout(30)), above);
+            assert!(client.send(request(Method::PUT, "/orders/7")).await.unwrap_err().is_ambiguous());
+            assert_eq!(ledger.arrived(), 1, "{upper} with {above:?} over {lower}, lost after {delay:?}");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

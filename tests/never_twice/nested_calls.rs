@@ -286,3 +286,26 @@ async fn two_calls_that_a_plain_service_starts_at_once_are_not_taken_for_its_own
     let error = ResilienceLayer::default().protocol(plain()).layer(order).oneshot(()).await.unwrap_err();
     assert_eq!((error.attempts(), error.is_ambiguous()), (1, true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_failed_response_of_any_other_call_is_ambiguous_whatever_the_write_went_through() {
+    let mut cases = Cases::default();
+    for (stack, mailer) in Stack::ALL.into_iter().flat_map(|stack| Stack::ALL.map(|mailer| (stack, mailer))) {
+        for (status, is_wrapped) in [(404, false), (404, true), (425, false), (425, true)] {
+            let (backend, ledger) = mock(Reply::ok());
+            let backend = if is_wrapped { backend.under(timeout(30)) } else { backend };
+            let mail_client = mailer.around(&mock(Reply::status(status)).0);
+            let serve = move |request| {
+                let (paid, mail_client) = (backend.0.clone().oneshot(request).boxed(), mail_client.clone());
+                async move {
+                    paid.await?;
+                    let mailed = mail_client.send(mail());
+                    Ok::<_, BoxError>(mailed.await?)
+                }
+            };
+            let answer = stack.around(&service_fn(serve).erase()).send(post()).await;
+            let found = (ledger.ran(), report(&answer).ambiguous);
+            cases.check((stack, mailer, status, is_wrapped), found == (1, true), found);
+        }
+    }
+}

@@ -136,9 +136,12 @@ where
         Poll::Ready(match context.poll(inner, &context.due(), cx) {
             Poll::Ready(Ok(response)) => {
                 let mut held = P::hold(*facts, response);
-                if context.answers_another(*facts, permit.target(), witness.as_ref(), P::details(&held)) {
-                    P::doubt(*facts, &mut held);
-                }
+                context.read_response::<P, Req, S::Response>(
+                    *facts,
+                    permit.target(),
+                    witness.as_ref(),
+                    &mut held,
+                );
                 Ok(held)
             }
             Poll::Ready(Err(error)) => {

@@ -1,7 +1,10 @@
 //! Guessing a request's route from its path, since a client has no router to ask.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 /// A longer pattern is cut off, so that memory stays bounded.
 const MAX_PATTERN_BYTES: usize = 256;
+const MAX_WORDS: usize = 32;
 
 /// A request's method, path and query.
 pub(crate) type Resource<'a> = (&'a str, &'a str, Option<&'a str>);
@@ -22,6 +25,28 @@ pub(crate) fn patterns((method, path, query): Resource<'_>) -> Vec<String> {
     let mut patterns: Vec<_> = siblings.into_iter().chain([route, item]).collect();
     patterns.dedup();
     patterns
+}
+
+/// The words of some requests' methods, paths and queries, as hashes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Words(Vec<u64>);
+
+impl Words {
+    pub(crate) fn of((method, path, query): Resource<'_>) -> Self {
+        let words =
+            [method, path, query.unwrap_or("")].into_iter().flat_map(|text| text.split(['/', ':', '&']));
+        let hash = |word| BuildHasherDefault::<DefaultHasher>::default().hash_one(word);
+        Self(words.filter(|word| !word.is_empty()).take(MAX_WORDS).map(hash).collect())
+    }
+
+    /// Keeps those that `other` has too.
+    pub(crate) fn intersect(&mut self, other: &Self) {
+        self.0.retain(|word| other.0.contains(word));
+    }
+
+    pub(crate) fn are_all_in(&self, other: &Self) -> bool {
+        self.0.iter().all(|word| other.0.contains(word))
+    }
 }
 
 /// Whether a segment has more digits than a version such as `v2` or `shop.v1.Catalog` would.

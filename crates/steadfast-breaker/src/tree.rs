@@ -1,6 +1,6 @@
 //! One origin's circuits: its own, and those of the routes and items under it that have failed.
 //!
-//! A request has a chain of circuits, from its origin's down to its item's. Three rules keep the blame
+//! A request has a chain of circuits, from its origin's down to its item's. Four rules keep the blame
 //! as narrow as the evidence:
 //!
 //! 1. A failure counts at each circuit up the chain, but stops at one whose siblings have succeeded
@@ -8,6 +8,8 @@
 //! 2. Of the circuits that would open, only the widest does.
 //! 3. An open circuit lets through a call to a part of it that has not failed, until failures have spread
 //!    to [`SPREAD`] parts. If that call succeeds, the circuit closes, and rule 1 then finds the culprit.
+//! 4. Where the guess at a route is wrong, as for `/users/alice/report`, every failure is a part of its own.
+//!    So an open circuit also lets through a call that lacks a word which all of its failures had: `report`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +20,7 @@ use steadfast_core::protocol::Alternative;
 use steadfast_core::{BreakerState, RouteKey};
 
 use crate::circuit::{Blocked, Caller, Circuit, Failure, Fault, Step, Ticket};
-use crate::routes::{self, Resource};
+use crate::routes::{self, Resource, Words};
 
 const SPREAD: usize = 5;
 const MAX_ROUTES: usize = 64;
@@ -31,6 +33,8 @@ struct Node {
     successes: u64,
     /// While it is failing: how many successes its parent had when it began to.
     failing_since: Option<u64>,
+    /// The words that all of those failures had.
+    words: Words,
 }
 
 #[derive(Debug)]
@@ -48,7 +52,13 @@ fn chain(resource: Option<Resource<'_>>) -> Chain {
 
 impl Node {
     fn new(route: Option<RouteKey>, parent: Option<String>, now: Instant) -> Self {
-        Self { circuit: Circuit::new(route, now), parent, successes: 0, failing_since: None }
+        Self {
+            circuit: Circuit::new(route, now),
+            parent,
+            successes: 0,
+            failing_since: None,
+            words: Words::default(),
+        }
     }
 }
 
@@ -79,14 +89,18 @@ impl Tree {
     ) -> Result<Ticket, Blocked> {
         let (chain, mut to_probe) = (self.known_chain(resource), Vec::new());
         for (depth, link) in chain.iter().enumerate() {
-            let Some(Node { circuit, .. }) = self.get_mut(link) else { continue };
+            let Some(Node { circuit, words, .. }) = self.get_mut(link) else { continue };
             match circuit.check(caller, step) {
                 Ok(()) => to_probe.extend(circuit.is_tripped().then_some(link)),
                 Err(blocked) if blocked.is_probing && caller.is_inside_probe => {}
                 Err(blocked) => {
                     let may_be_partial =
                         circuit.is_tripped() && circuit.last_fault() != Some(Fault::Unreachable);
-                    if !may_be_partial || caller.has_alternative || !self.is_unexplored(&chain[depth..]) {
+                    let is_unlike = resource.is_some_and(|resource| !words.are_all_in(&Words::of(resource)));
+                    if !may_be_partial
+                        || caller.has_alternative
+                        || !(is_unlike || self.is_unexplored(&chain[depth..]))
+                    {
                         return Err(blocked);
                     }
                 }
@@ -156,7 +170,7 @@ impl Tree {
             return self.waive(resource, ticket, step);
         }
         self.grow(&chain, step.now);
-        let (mut is_excused, mut widest) = (false, None);
+        let (words, mut is_excused, mut widest) = (resource.map(Words::of).unwrap_or_default(), false, None);
         for (depth, link) in chain.iter().enumerate().rev() {
             let parent_successes = chain[..depth]
                 .last()
@@ -170,6 +184,10 @@ impl Tree {
                 continue;
             } else if node.circuit.fail(ticket, failure, step) {
                 widest = Some(link);
+            }
+            match node.failing_since {
+                Some(_) => node.words.intersect(&words),
+                None => node.words = words.clone(),
             }
             is_excused |= *node.failing_since.get_or_insert(parent_successes) < parent_successes;
         }

@@ -13,7 +13,7 @@ use crate::deadline::ambient::{Ambient, During, Entered, WakerId};
 use crate::error::{BoxError, Error};
 use crate::limit::Deadline;
 use crate::link::{self, Link, Marker, Witness};
-use crate::protocol::{Facts, Locate, Protocol};
+use crate::protocol::{Classify, Facts, Locate, Protocol};
 use crate::time;
 
 /// What a call inherits. A layer reads it once, in `call`, and keeps it.
@@ -54,8 +54,8 @@ impl CallContext {
         };
         if let Some(marker) = marker {
             (context.link, context.is_outermost) = (marker.into_link(), false);
-        } else if !carries_marker && let Some(attempt) = Ambient::take_over() {
-            (context.link.attempt, context.is_outermost) = (attempt, false);
+        } else if !carries_marker && let Some(told) = Ambient::take_over() {
+            ((context.link.attempt, context.link.is_forbidden), context.is_outermost) = (told, false);
         }
         context
     }
@@ -85,6 +85,13 @@ impl CallContext {
         deadline.is_default = false;
         *slot = Some(deadline);
         self.earliest = Deadline::earliest(self.inherited, self.own);
+    }
+
+    /// Has the layers above and below know that a mark forbids repeating the request.
+    #[cold]
+    pub fn forbid_repeats(&mut self) {
+        self.link.is_forbidden = true;
+        self.link.outermost.iter().for_each(Witness::forbid_repeats);
     }
 
     /// The deadline that this layer set.
@@ -134,8 +141,11 @@ impl CallContext {
     ) -> S::Future {
         *witness = self.mark(protocol, facts, &mut request, link);
         let carries_marker = facts.carries_marker();
-        let during =
-            if carries_marker { During::Nothing } else { During::Call { attempt: link.attempt, takers: 0 } };
+        let during = if carries_marker {
+            During::Nothing
+        } else {
+            During::Call { attempt: link.attempt, is_forbidden: link.is_forbidden, takers: 0 }
+        };
         let _entered = self.enter(deadline, during);
         // Where a marker is no sure witness, the calls that took the request are counted. A guard does that
         // on the way out, so that the future need not be moved again.
@@ -215,8 +225,26 @@ impl CallContext {
         response: &dyn Any,
     ) -> bool {
         (facts.may_take_effect() || self.link.may_take_effect)
-            && (witness.is_some_and(|witness| witness.saw_another(facts.has_report(response)))
+            && (witness.is_some_and(Witness::saw_resend)
+                || facts.ended_another_call(response)
                 || target.was_diverted(response))
+    }
+
+    /// Takes in a response for the breaker or the retry layer, claiming no more than was seen.
+    #[inline]
+    pub fn read_response<P: Classify<Req, Res>, Req, Res>(
+        &self,
+        facts: P::Facts,
+        target: &impl Locate,
+        witness: Option<&Witness>,
+        held: &mut P::Held,
+    ) {
+        if self.answers_another(facts, target, witness, P::details(held)) {
+            P::doubt(facts, held);
+        }
+        if self.is_outermost {
+            P::end_call(facts, held);
+        }
     }
 
     /// An error as it leaves the layer.
@@ -225,6 +253,7 @@ impl CallContext {
     }
 
     /// Whether no steadfast layer is known to have handed us this request.
+    #[inline]
     pub fn is_outermost(&self) -> bool {
         self.is_outermost
     }

@@ -10,6 +10,8 @@ use crate::route::Route;
 const STANDARD_METHODS: [&str; 10] =
     ["CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "QUERY", "TRACE"];
 
+const MAX_BASE_SEGMENTS: usize = 4;
+
 /// Matches requests by origin, method and path. What is left out matches anything.
 ///
 /// A string converts to one: `"/v1/search"`, `"PUT,DELETE /v1/orders/{id}"`, `"/shop.Catalog/Get*"`.
@@ -221,6 +223,14 @@ fn route_readings(route: &str) -> Vec<Filter> {
     }
     let mut filters = target_readings(&methods, target);
 
+    // What looks like a fragment or an empty query may be a placeholder: `/orders/#{id}`, `/orders/?/pay`.
+    let with_braces = target.replace("#{", "{").replace("/?/", "/{}/");
+    let with_braces =
+        with_braces.strip_suffix("/?").map_or(with_braces.clone(), |rest| format!("{rest}/{{}}"));
+    if with_braces != target {
+        filters.extend(target_readings(&methods, &with_braces));
+    }
+
     // The last method has nothing after it, or no space: `DELETE`, `PUT:/orders`.
     let (word, rest) = target.split_at(target.find([':', '/']).unwrap_or(target.len()));
     if is_standard_method(word) {
@@ -251,10 +261,20 @@ fn target_readings(methods: &Methods, target: &str) -> Vec<Filter> {
     // A URL that ends in a lone slash may stand for all of its origin.
     let path = path.filter(|path| origin.is_none() || *path != "/");
     let as_path = filter(path.and_then(grpc_reading).as_deref().or(path));
+    // A request with no host is given one later, and perhaps a base path with it.
+    let after_bases = path.into_iter().flat_map(after_each_base);
+    let mut filters: Vec<_> =
+        after_bases.map(|rest| Filter { site: Some(Site::NoHost), ..filter(Some(rest)) }).collect();
     if let Some(origin) = origin {
-        return as_path.at_each(&origin_readings(origin));
+        filters.extend(as_path.at_each(&origin_readings(origin)));
+        return filters;
     }
-    let mut filters = vec![as_path];
+    filters.push(as_path);
+
+    // A variable in front may stand for a base URL: `{base}/orders`.
+    if let Some(at) = target.find('/').filter(|_| target.starts_with(['{', '$'])) {
+        filters.push(filter(Some(&target[at..])));
+    }
 
     // With no leading slash, the first segment may be a host.
     let rest = target.strip_prefix("//").unwrap_or(target);
@@ -268,6 +288,14 @@ fn target_readings(methods: &Methods, target: &str) -> Vec<Filter> {
         filters.push(Filter { site: Some(Site::Host(host.to_lowercase().into())), ..filter(path) });
     }
     filters
+}
+
+/// What is left of `path` if its first few words are a base path, as `/orders/{id}` is of `/v2/orders/{id}`.
+fn after_each_base(path: &str) -> impl Iterator<Item = &str> {
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || "/-_.".contains(c);
+    let words = &path[..path.find(|c| !is_in_word(c)).unwrap_or(path.len())];
+    let slashes = words.match_indices('/').filter(move |(at, _)| *at > 0 && at + 1 < words.len());
+    slashes.take(MAX_BASE_SEGMENTS).map(|(at, _)| &path[at..])
 }
 
 /// If `path` looks like a gRPC service or method, a pattern that finds it with or without its package, and

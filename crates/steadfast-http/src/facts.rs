@@ -46,6 +46,10 @@ impl Requests {
     }
 }
 
+/// Left on a failed response as it leaves the outermost layer, with the request's fingerprint if it has one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct EndedCall(Option<u64>);
+
 impl HttpFacts {
     /// For a request that we never saw, so the worst is assumed.
     pub(crate) const UNKNOWN: Self = Self {
@@ -56,6 +60,13 @@ impl HttpFacts {
         reqwest: None,
         inbound: false,
     };
+
+    /// What to leave on a response that ends its call. A success needs nothing.
+    #[inline]
+    pub(crate) fn ending(self, head: Head<'_>) -> Option<EndedCall> {
+        let has_failed = !head.status.is_success() || self.is_grpc() && wire::status(head.headers).is_some();
+        (has_failed && !self.inbound).then_some(EndedCall(self.reqwest))
+    }
 
     pub(crate) fn is_grpc(self) -> bool {
         self.flavor != Flavor::Http
@@ -138,8 +149,9 @@ impl Facts for HttpFacts {
     }
 
     #[inline]
-    fn has_report(self, response: &dyn std::any::Any) -> bool {
-        response.downcast_ref().and_then(Extensions::get::<Report>).is_some()
+    fn ended_another_call(self, response: &dyn std::any::Any) -> bool {
+        let ended = response.downcast_ref().and_then(Extensions::get::<EndedCall>);
+        ended.is_some_and(|EndedCall(sent)| sent.is_none() || *sent != self.reqwest)
     }
 
     fn is_inbound(self) -> bool {

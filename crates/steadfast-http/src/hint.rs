@@ -11,11 +11,13 @@ const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_mins(1);
 
 /// The headers that ask for a delay outright, the most exact first, each with the unit of a bare number.
-const DELAY_HEADERS: [(&str, Duration); 4] = [
+const DELAY_HEADERS: [(&str, Duration); 6] = [
     ("retry-after-ms", MILLISECOND),
     ("x-ms-retry-after-ms", MILLISECOND),
     ("x-amz-retry-after", MILLISECOND),
     ("retry-after", SECOND),
+    ("x-retry-after", SECOND),
+    ("x-ratelimit-retry-after", SECOND),
 ];
 
 /// The years 2004 to 2286 in epoch seconds. No server means such a number as a delay.
@@ -70,7 +72,9 @@ pub(crate) fn should_retry(headers: &HeaderMap) -> Option<bool> {
 }
 
 fn asked_delays(headers: &HeaderMap) -> impl Iterator<Item = Duration> {
-    let longest = |(name, unit)| values(headers, name).filter_map(|text| wait(text, unit, headers)).max();
+    let longest = |(name, unit)| {
+        values(headers, name).flat_map(items).filter_map(|text| wait(text, unit, headers)).max()
+    };
     DELAY_HEADERS.into_iter().filter_map(longest)
 }
 
@@ -120,11 +124,13 @@ fn quotas_in_separate_headers(headers: &HeaderMap) -> Vec<Quota> {
     let mut quotas = BTreeMap::<&str, Quota>::new();
     for name in headers.keys().map(http::HeaderName::as_str) {
         let Some((field, dimension)) = field_and_dimension(name) else { continue };
+        let (dimension, unit) = if dimension == "ms" { ("", MILLISECOND) } else { (dimension, SECOND) };
         let quota = quotas.entry(dimension).or_default();
         quota.counts_tokens = dimension.contains("token");
         // Older drafts list policies after the number: `10, 10;w=1`.
         let counts = values(headers, name).filter_map(|text| number(text.split([',', ';']).next()?));
-        let reset = || values(headers, name).filter_map(|text| wait(text, SECOND, headers)).max();
+        let reset =
+            || values(headers, name).filter_map(|text| wait(items(text).next()?, unit, headers)).max();
         match field {
             "limit" => quota.limit = counts.chain(quota.limit).reduce(f64::min),
             "remaining" => quota.remaining = counts.chain(quota.remaining).reduce(f64::min),
@@ -146,13 +152,13 @@ fn field_and_dimension(name: &str) -> Option<(&'static str, &str)> {
 
 /// The current IETF draft: `RateLimit: "burst";r=0;t=30`, with `RateLimit-Policy: "burst";q=100;w=60`.
 fn quotas_in_list(text: &str, headers: &HeaderMap) -> Vec<Quota> {
-    let items = |text| {
+    let members = |text| {
         let list = sfv::Parser::new(text).parse::<sfv::List>().unwrap_or_default();
         list.into_iter()
             .filter_map(|entry| if let sfv::ListEntry::Item(item) = entry { Some(item) } else { None })
     };
     let parameter = |item: &sfv::Item, key| count(item.params.get(sfv::key_ref(key))?);
-    let policies: Vec<_> = values(headers, "ratelimit-policy").flat_map(items).collect();
+    let policies: Vec<_> = values(headers, "ratelimit-policy").flat_map(members).collect();
     let quota = |item: sfv::Item| {
         let of_policy =
             |key| parameter(policies.iter().find(|policy| policy.bare_item == item.bare_item)?, key);
@@ -162,7 +168,7 @@ fn quotas_in_list(text: &str, headers: &HeaderMap) -> Vec<Quota> {
         let reset = reset.map(|reset| wait_from_number(reset, SECOND, headers));
         Some(Quota { counts_tokens: false, limit: of_policy("q"), remaining: Some(remaining), reset })
     };
-    items(text).filter_map(quota).collect()
+    members(text).filter_map(quota).collect()
 }
 
 /// An older draft: `RateLimit: limit=10, remaining=0, reset=20`.
@@ -182,6 +188,12 @@ fn count(item: &sfv::BareItem) -> Option<f64> {
 
 fn values<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
     headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).map(str::trim)
+}
+
+/// The numbers in a list, as when a proxy has joined two headers. Any other text is one item.
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    let is_list = text.split(", ").all(|item| number(item).is_some());
+    text.splitn(if is_list { usize::MAX } else { 1 }, ", ")
 }
 
 /// A delay, or the time at which it ends. Servers put either in any of these headers.
@@ -214,9 +226,10 @@ fn duration(text: &str) -> Option<Duration> {
     terms.reduce(|sum, term| Some(sum?.saturating_add(term?)))?
 }
 
-/// Any of the three forms. A leap second is legal in them, though httpdate refuses one.
+/// Any of the three forms, with other names for GMT too. A leap second is legal, though httpdate refuses one.
 fn http_date(text: &str) -> Option<SystemTime> {
-    let parse = |text: &str| httpdate::parse_http_date(text).ok();
+    let parse =
+        |text: &str| httpdate::parse_http_date(&text.replace("UTC", "GMT").replace("+0000", "GMT")).ok();
     parse(text).or_else(|| parse(&text.replace(":60 ", ":59 "))?.checked_add(SECOND))
 }
 
@@ -286,6 +299,21 @@ mod tests {
         {
             assert_eq!(millis(&[NOW, ("retry-after", text)]), Some(37_000), "{text}");
             assert_eq!(millis(&[("retry-after", text)]), None, "{text} is past by our clock");
+        }
+    }
+
+    #[test]
+    fn looser_spellings_are_read_as_they_are_meant() {
+        for header in [
+            ("retry-after", "1, 10"),
+            ("x-retry-after", "10"),
+            ("x-ratelimit-retry-after", "10"),
+            ("retry-after", "Tue, 14 Nov 2023 22:13:30 UTC"),
+            ("retry-after", "Tue, 14 Nov 2023 22:13:30 +0000"),
+            ("x-ratelimit-reset-ms", "10000"),
+            ("x-ratelimit-reset", "10, 1419704"),
+        ] {
+            assert_eq!(millis(&[LATER, SPENT, header]), Some(10_000), "{header:?}");
         }
     }
 

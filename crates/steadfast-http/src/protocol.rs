@@ -133,6 +133,13 @@ impl<Req: HttpRequest, Res: HttpResponse> Classify<Req, Res> for Http {
         held.annotate(facts, |extensions| Requests::note_several(status, facts.flavor, extensions));
     }
 
+    #[inline]
+    fn end_call(facts: HttpFacts, held: &mut Res::Held) {
+        if let Some(ended) = facts.ending(held.head()) {
+            held.annotate(facts, |extensions| _ = extensions.insert(ended));
+        }
+    }
+
     fn details(held: &Res::Held) -> &dyn Any {
         held.head().extensions
     }

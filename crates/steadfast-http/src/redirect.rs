@@ -22,7 +22,7 @@ use std::{fmt, mem};
 use http::{Request, Response, Uri};
 use pin_project_lite::pin_project;
 use steadfast_core::kit::{CallContext, Instant, Routing, Witness};
-use steadfast_core::protocol::{Protocol, Verdict};
+use steadfast_core::protocol::{LimitBody, Protocol, Verdict};
 use steadfast_core::{BoxError, Error, Origin, Report};
 use tower::{Layer, Service};
 use tower_http::follow_redirect as base;
@@ -145,6 +145,9 @@ where
                     let report = facts.report(crate::head::Head::of(&response));
                     let report = response.extensions_mut().get_or_insert::<Report>(report);
                     report.retry_after = report.retry_after.max(owed);
+                }
+                if context.is_outermost() {
+                    facts.end_call(&mut response);
                 }
                 Ok(response)
             }

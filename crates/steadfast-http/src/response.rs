@@ -114,6 +114,13 @@ impl<B> LimitBody<Response<B>> for HttpFacts {
         Requests::note_several(response.status(), self.flavor, response.extensions_mut());
     }
 
+    #[inline]
+    fn end_call(self, response: &mut Response<B>) {
+        if let Some(ended) = self.ending(Head::of(response)) {
+            response.extensions_mut().insert(ended);
+        }
+    }
+
     fn details(response: &Response<B>) -> &dyn Any {
         response.extensions()
     }

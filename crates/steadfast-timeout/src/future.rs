@@ -91,6 +91,9 @@ where
                 if context.answers_another(*facts, target, witness.as_ref(), X::details(&response)) {
                     facts.doubt(&mut response);
                 }
+                if context.is_outermost() {
+                    facts.end_call(&mut response);
+                }
                 this.state.set(State::Done);
                 return Poll::Ready(Ok(
                     facts.limit_body(response, || limits.for_body(&shared.settings, context, &shared.events))

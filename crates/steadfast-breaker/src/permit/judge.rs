@@ -56,7 +56,7 @@ impl<T: Locate + Send + Sync + 'static> Permit<T> {
 }
 
 impl<T: Locate> Permit<T> {
-    /// Where the server answers, the default rule counts a call's failure once, however often it is retried.
+    /// Where the server is reached, the default rule counts a call's failure once, however often it is retried.
     #[inline]
     fn was_counted(&self, verdict: &Verdict) -> bool {
         verdict.health == Health::Failure
@@ -76,8 +76,8 @@ impl<T: Locate> Permit<T> {
         let was_rushed = error.deadline().is_some_and(|deadline| self.sent.elapsed() < deadline.length() / 2);
         match verdict.delivery {
             _ if was_rushed => self.waive(),
-            Delivery::Failed if self.was_counted(verdict) => self.waive(),
             Delivery::NotProcessed => self.count(verdict, Fault::Unreachable),
+            _ if self.was_counted(verdict) => self.waive(),
             _ if error.kind() == ErrorKind::Timeout => self.count(verdict, Fault::Hang),
             _ => self.count(verdict, Fault::Other),
         }

@@ -25,7 +25,7 @@ pub(crate) enum During {
     Nothing,
     /// It is in its inner service's `call`, with a request that has no room for a
     /// [`Marker`](crate::protocol::Marker). This many calls have taken that request for their own.
-    Call { attempt: Option<u32>, takers: u8 },
+    Call { attempt: Option<u32>, is_forbidden: bool, takers: u8 },
     /// It is polling with this waker, and will wake it at the deadline.
     Poll(WakerId),
 }
@@ -50,12 +50,14 @@ impl Ambient {
         AMBIENT.get()
     }
 
-    /// Takes over the request of a layer that is in `call` just now, if any, and gives its attempt.
-    pub(crate) fn take_over() -> Option<Option<u32>> {
+    /// Takes over the request of a layer that is in `call` just now, if any. Gives its attempt, and whether a
+    /// mark forbids repeating it.
+    pub(crate) fn take_over() -> Option<(Option<u32>, bool)> {
         let ambient = Self::current();
-        let During::Call { attempt, takers } = ambient.during else { return None };
-        AMBIENT.set(Self { during: During::Call { attempt, takers: takers.saturating_add(1) }, ..ambient });
-        Some(attempt)
+        let During::Call { attempt, is_forbidden, takers } = ambient.during else { return None };
+        let during = During::Call { attempt, is_forbidden, takers: takers.saturating_add(1) };
+        AMBIENT.set(Self { during, ..ambient });
+        Some((attempt, is_forbidden))
     }
 
     /// Whether more than one call has [taken over](Self::take_over) the request.

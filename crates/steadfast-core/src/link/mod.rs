@@ -23,6 +23,10 @@ pub struct Link {
     pub attempt: Option<u32>,
     /// A layer above knows that running it could change something, whatever its method.
     pub may_take_effect: bool,
+    /// A mark on some layer forbids repeating it, and so no layer may.
+    pub is_forbidden: bool,
+    /// The outermost layer's witness, through which any layer can tell those above it of such a mark.
+    pub outermost: Option<Witness>,
     /// It waited for the service. A limit below must then be told that this is an attempt, even the first,
     /// so that it starts from the send.
     pub has_queued: bool,

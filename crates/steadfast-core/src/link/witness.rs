@@ -30,6 +30,7 @@ struct Seen {
     /// The task in which a marker was dropped last, and how many in a row were dropped there.
     last_task: Option<task::Id>,
     dropped_in_last_task: u32,
+    is_forbidden: bool,
 }
 
 /// A request extension by which a layer knows its own request from any other. A protocol only has to
@@ -48,7 +49,8 @@ impl Marker {
     pub(crate) fn into_link(mut self) -> Link {
         self.0.take().map_or_else(Link::default, |shared| {
             shared.seen.lock().taken += 1;
-            shared.link.clone()
+            let link = shared.link.clone();
+            Link { outermost: link.outermost.or(Some(Witness(shared))), ..link }
         })
     }
 }
@@ -70,7 +72,7 @@ impl Drop for Marker {
 }
 
 /// Watches one attempt's [`Marker`].
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Witness(Arc<Shared>);
 
 /// What a witness saw of an attempt that has ended.
@@ -103,10 +105,14 @@ impl Witness {
         self.sighting().was_resent
     }
 
-    /// Whether the response answers another request than the marked one. One that `has_report` does, unless a
-    /// steadfast layer below took the marker.
-    pub(crate) fn saw_another(&self, has_report: bool) -> bool {
-        self.saw_resend() || has_report && self.0.seen.lock().taken == 0
+    /// Tells the layer that made the marker that a mark below forbids repeating the request.
+    pub(crate) fn forbid_repeats(&self) {
+        self.0.seen.lock().is_forbidden = true;
+    }
+
+    /// Whether a layer below has said so.
+    pub fn is_forbidden(&self) -> bool {
+        self.0.seen.lock().is_forbidden
     }
 }
 

@@ -79,9 +79,9 @@ pub trait Facts: Copy {
         None
     }
 
-    /// Whether a steadfast layer has left a report on a response, which comes as its
-    /// [`details`](super::Classify::details).
-    fn has_report(self, _response: &dyn Any) -> bool {
+    /// Whether a response has [ended](super::Classify::end_call) another steadfast call than this request's. It
+    /// comes as its [`details`](super::Classify::details).
+    fn ended_another_call(self, _response: &dyn Any) -> bool {
         false
     }
 

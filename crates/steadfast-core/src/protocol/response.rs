@@ -46,6 +46,9 @@ pub trait LimitBody<Res>: Facts {
     /// Notes on the response that an earlier request went out during its attempt.
     fn doubt(self, _response: &mut Res) {}
 
+    /// The same as [`Classify::end_call`].
+    fn end_call(self, _response: &mut Res) {}
+
     /// The same as [`Classify::details`].
     fn details(_response: &Res) -> &dyn Any {
         &()
@@ -101,7 +104,11 @@ pub trait Classify<Req, Res>: Protocol<Req> {
     /// Notes on the response that an earlier request went out during its attempt.
     fn doubt(_facts: Self::Facts, _held: &mut Self::Held) {}
 
-    /// Whatever [`Locate::was_diverted`](super::Locate::was_diverted) and [`Facts::has_report`] need of
+    /// Notes on a failed response that it is leaving the outermost layer. If a service hands it on as the
+    /// answer to another request, it then proves nothing of that one.
+    fn end_call(_facts: Self::Facts, _held: &mut Self::Held) {}
+
+    /// Whatever [`Locate::was_diverted`](super::Locate::was_diverted) and [`Facts::ended_another_call`] need of
     /// the response.
     fn details(_held: &Self::Held) -> &dyn Any {
         &()

@@ -77,8 +77,8 @@ impl Timing {
             _ if idle_is_explicit => Pace::AnyData,
             Flavor::Http if head.is_event_stream() => Pace::Events,
             Flavor::Http => Pace::Steady,
-            Flavor::Grpc => Pace::Messages(Messages::default()),
-            Flavor::GrpcWeb => Pace::Opaque,
+            Flavor::Grpc | Flavor::GrpcWeb => Pace::Messages(Messages::default()),
+            Flavor::GrpcWebText => Pace::Opaque,
         };
         let waits = (end.is_some() || upload.is_some()).then(|| Waits::new(end, upload));
         let attempts =

@@ -44,14 +44,24 @@ pub(crate) enum Flavor {
     Grpc,
     /// A status that is not in the head is inside the body, where we do not read it.
     GrpcWeb,
+    /// The same, in base64.
+    GrpcWebText,
 }
 
 pub(crate) fn flavor(headers: &HeaderMap) -> Flavor {
-    match headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().strip_prefix(b"application/grpc")) {
+    let content_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    match after_prefix(content_type, b"application/grpc") {
         Some([] | [b'+' | b';', ..]) => Flavor::Grpc,
-        Some(rest) if rest.starts_with(b"-web") => Flavor::GrpcWeb,
+        Some(rest) if after_prefix(rest, b"-web-text").is_some() => Flavor::GrpcWebText,
+        Some(rest) if after_prefix(rest, b"-web").is_some() => Flavor::GrpcWeb,
         _ => Flavor::Http,
     }
+}
+
+/// What follows `prefix` in `text`, whatever the case.
+fn after_prefix<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+    let (start, rest) = text.split_at_checked(prefix.len())?;
+    start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
 /// Whether the content type is gRPC's, and not gRPC-Web's.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use reqwest::redirect::Policy;
 use reqwest::{ClientBuilder, Request, Response, Url};
 use steadfast_core::kit::CallContext;
-use steadfast_core::protocol::{Facts, Protocol, Verdict};
+use steadfast_core::protocol::{Facts, LimitBody, Protocol, Verdict};
 use steadfast_core::{BoxError, Error};
 
 use super::redirects::{Redirects, Sent};
@@ -104,8 +104,12 @@ impl tower::Service<Request> for Client {
                 let response = client.execute(request);
                 async { response.await.map_err(BoxError::from) }
             };
-            let result = send_through(&client, request, send).await;
-            result.map_err(|error| if is_outermost { error.ending_call(facts.fingerprint()) } else { error })
+            let mut result = send_through(&client, request, send).await;
+            if is_outermost {
+                result.iter_mut().for_each(|response| facts.end_call(response));
+                result = result.map_err(|error| error.ending_call(facts.fingerprint()));
+            }
+            result
         }))
     }
 }

@@ -1,5 +1,6 @@
 //! reqwest's response as an [`HttpResponse`].
 
+use std::any::Any;
 use std::mem;
 use std::task::{Context, Poll};
 
@@ -9,7 +10,7 @@ use steadfast_core::protocol::{BodyLimits, LimitBody, Watcher};
 use steadfast_core::{Error, Report};
 
 use crate::body::ResponseBody;
-use crate::facts::HttpFacts;
+use crate::facts::{HttpFacts, Requests};
 use crate::grpc::wire::Flavor;
 use crate::head::Head;
 use crate::response::{Held, HttpResponse, ResponseExt};
@@ -41,6 +42,20 @@ impl LimitBody<Response> for HttpFacts {
             return response;
         }
         self.limit_body(open(response), || limits).map(Body::wrap).into()
+    }
+
+    fn doubt(self, response: &mut Response) {
+        Requests::note_several(response.status(), self.flavor, response.extensions_mut());
+    }
+
+    fn end_call(self, response: &mut Response) {
+        if let Some(ended) = self.ending(head(response)) {
+            response.extensions_mut().insert(ended);
+        }
+    }
+
+    fn details(response: &Response) -> &dyn Any {
+        response.extensions()
     }
 }
 

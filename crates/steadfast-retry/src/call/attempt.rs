@@ -114,9 +114,7 @@ where
         }
         let mut held =
             P::hold(*facts, guard.receive(guarded, response?, (*facts, context), history.attempts + 1));
-        if context.answers_another(*facts, &account.saved, witness.as_ref(), P::details(&held)) {
-            P::doubt(*facts, &mut held);
-        }
+        context.read_response::<P, Req, G::Response>(*facts, &account.saved, witness.as_ref(), &mut held);
         if account.settings().buffer_limit == 0 || P::is_stream(&held) {
             return Poll::Ready(Ok(held));
         }

@@ -70,7 +70,10 @@ where
         let mut report = self.report(evidence, result.as_ref().err(), gave_up);
         if self.account.shared.is_hedge_only && self.plan().is_none() {
             let refused = gave_up.filter(|why| *why == GaveUp::ServerRefused && self.history.launched > 1);
-            report.gave_up = evidence.below.and_then(|below| below.gave_up).or(refused);
+            // A retry layer above may have had no other way to hear of this layer's marks.
+            let has_run = matches!(evidence.verdict.delivery, Delivery::Failed | Delivery::Ambiguous);
+            let forbidden = (has_run && self.context.link.is_forbidden).then_some(GaveUp::NotRepeatable);
+            report.gave_up = evidence.below.and_then(|below| below.gave_up).or(refused).or(forbidden);
         } else if gave_up.is_some() {
             self.account.emit(EventKind::GaveUp(report));
         }

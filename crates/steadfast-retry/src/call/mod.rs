@@ -13,8 +13,8 @@ use std::mem;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use steadfast_core::kit::{CallContext, Instant};
-use steadfast_core::protocol::{Classify, Plan, Protocol, Resend, Saved, TriedEndpoints};
+use steadfast_core::kit::{CallContext, Instant, Witness};
+use steadfast_core::protocol::{Classify, Plan, Protocol, Repeat, Resend, Saved, TriedEndpoints};
 use steadfast_core::{BoxError, Error};
 use tower::Service;
 
@@ -99,7 +99,13 @@ where
         let settings = picked.as_deref().unwrap_or(&shared.settings);
         let mut options = settings.save;
         options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
+        if context.link.is_forbidden {
+            options.repeatable = Some(false);
+        }
         let saved = protocol.save(&mut request, &mut facts, &options);
+        if saved.repeat() == Repeat::Forbidden {
+            context.forbid_repeats();
+        }
         context.link.upload = saved.upload().or(context.link.upload.take());
         // Unlike `Box::new`, this allocates first, so the value can be built in place.
         let mut call = Box::write(
@@ -143,6 +149,18 @@ where
     fn hold_back(&mut self, request: Req, now: Instant) {
         self.release_service();
         self.next = Some(Box::new(Next::first(request, now)));
+    }
+
+    /// Whether the request may be repeated, given what every layer's marks are known to say.
+    #[inline]
+    fn repeat(&self) -> Repeat {
+        if self.context.link.is_forbidden { Repeat::Forbidden } else { self.account.saved.repeat() }
+    }
+
+    /// Learns whether the attempts in flight have met a layer whose marks forbid repeating the request.
+    fn heed_marks_below(&mut self) {
+        let own = self.in_flight.iter().filter_map(|attempt| attempt.witness.as_ref());
+        self.context.link.is_forbidden |= own.chain(&self.context.link.outermost).any(Witness::is_forbidden);
     }
 
     /// The service owner's policy, unless a layer above is following it.

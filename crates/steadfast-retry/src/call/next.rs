@@ -253,7 +253,9 @@ where
             }
             return wait_until(at, wake_at);
         }
-        let may_go = self.hint_in_flight().is_none()
+        self.heed_marks_below();
+        let may_go = self.safe_to_hedge().is_some()
+            && self.hint_in_flight().is_none()
             && self.account.saved.is_replayable()
             && ready!(self.service.poll_ready(cx)).is_ok()
             && self.account.held_until(now) == Ok(None)
@@ -282,7 +284,7 @@ where
     pub(super) fn safe_to_hedge(&self) -> Option<Safe> {
         let by_plan = self.plan().map(|plan| matches!(plan.schedule, Schedule::Hedge(_)));
         by_plan.unwrap_or(self.account.settings().hedging.is_some()).then_some(())?;
-        safe_to_repeat(self.account.saved.repeat(), by_plan.is_some())
+        safe_to_repeat(self.repeat(), by_plan.is_some())
     }
 
     /// After an attempt has gone: schedules the hedge that would race it, if there may be one.

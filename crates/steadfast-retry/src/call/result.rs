@@ -58,6 +58,7 @@ where
     /// Gathers the evidence on any other result, settles up for its attempt, and has the next step decided.
     #[cold]
     fn evaluate(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
+        self.heed_marks_below();
         let Attempt { number, terms, .. } = self.in_flight.remove(index);
         let Terms { passes, is_paid, .. } = terms.map(|terms| *terms).unwrap_or_default();
         let (evidence, outcome) = Evidence::gather((&self.protocol, self.facts), result);
@@ -165,7 +166,7 @@ where
         Situation {
             now,
             deadline: self.context.due().map(|deadline| deadline.at),
-            repeat: self.account.saved.repeat(),
+            repeat: self.repeat(),
             is_replayable: self.account.saved.is_replayable(),
             others_in_flight: !self.in_flight.is_empty(),
             can_tie_key: theirs.zip(self.tried.as_ref()).is_none_or(|(theirs, ours)| ours.is(theirs)),

@@ -75,6 +75,8 @@ where
         Link {
             attempt: Some(above.attempt.unwrap_or(1).saturating_add(self.history.launched)),
             may_take_effect: above.may_take_effect,
+            is_forbidden: above.is_forbidden,
+            outermost: above.outermost.clone(),
             has_queued: above.has_queued || self.ticket.is_some(),
             follows_plan: saved.plan().is_some(),
             upload: saved.upload().or_else(|| above.upload.clone()),
