@@ -130,3 +130,16 @@ async fn only_a_rate_limit_with_a_hint_holds_other_calls_and_only_on_its_path() 
     assert_eq!(bystander(exact(), asking(503, 5), "/busy").await, secs(0));
     assert_eq!(bystander(exact().pause_on_rate_limit(false), asking(429, 5), "/busy").await, secs(0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_is_cut_short_behind_a_buffer_still_waits_out_the_hint_that_it_got() {
+    let waiting_out = (exact(), asking(503, 20));
+    let buffering = (exact().buffer_responses(1024), asking(503, 20).body("busy").stall_body());
+    for (lower, reply) in [waiting_out, buffering] {
+        let (inner, ledger) = mock([reply, Reply::ok()]);
+        let client =
+            inner.under(lower).under(tower::buffer::BufferLayer::new(1)).under(ResilienceLayer::default());
+        assert_eq!(client.send(request(Method::PUT, API)).await.unwrap().status(), 200);
+        assert!(gaps(&ledger)[0] >= secs(20), "{:?}", gaps(&ledger));
+    }
+}

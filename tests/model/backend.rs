@@ -113,8 +113,9 @@ pub struct Site {
     pub world: World,
     pub habits: Arc<Habits>,
     pub endpoint: usize,
-    /// Whether the stack is one in which every layer that resends can hear of a hint.
-    pub hears_hints: bool,
+    /// Whether the stack is one in which every layer that resends can hear of a hint:
+    /// for writes, and for requests that only read.
+    pub hears_hints: [bool; 2],
 }
 
 pub struct Backend {
@@ -193,7 +194,7 @@ impl Site {
         let Some(launched) = request.extensions().get::<Launched>() else { return };
         let hints = world.record().calls[id].hints.clone();
         for (endpoint, until, step) in hints {
-            if self.hears_hints
+            if self.hears_hints[usize::from(request.method().is_safe())]
                 && endpoint == self.endpoint
                 && step < launched.step
                 && request.uri().path() != RECEIPT

@@ -145,9 +145,9 @@ impl Stack {
     }
 
     /// A layer that hedges can't hear of a hint that a layer below it is still waiting out. Nor can any
-    /// layer hear of one that was reported with a response which a foreign part then dropped, or of one that
-    /// is being waited out behind a buffer, where its deadline does not reach.
-    fn hears_hints(&self) -> bool {
+    /// layer hear of one that was reported with a response which a foreign part then dropped, or for a request
+    /// that `only_reads`, of one that is being waited out behind a buffer.
+    fn hears_hints(&self, only_reads: bool) -> bool {
         let hedges = |part: &Part| {
             matches!(part, Part::Hedge | Part::Retry { hedges: true })
                 || self.follows_config && part.resends()
@@ -155,14 +155,15 @@ impl Stack {
         let below_resender = self.parts.iter().skip_while(|part| !part.resends());
         !self.parts.iter().skip_while(|part| !hedges(part)).skip(1).any(Part::resends)
             && !below_resender
-                .skip_while(|part| !part.is_foreign() && **part != Part::Buffer)
+                .skip_while(|part| !part.is_foreign() && !(only_reads && **part == Part::Buffer))
                 .any(Part::resends)
     }
 
     fn build(&mut self, at: usize, endpoint: usize) -> Client {
         let world = self.world.clone();
         let Some(&part) = self.parts.get(at) else {
-            let (habits, hears_hints) = (self.habits.clone(), self.hears_hints());
+            let (habits, hears_hints) =
+                (self.habits.clone(), [false, true].map(|only_reads| self.hears_hints(only_reads)));
             return Client::new(Backend::new(Site { world, habits, endpoint, hears_hints }));
         };
         if part == Part::Failover {

@@ -91,7 +91,15 @@ impl CallContext {
     #[cold]
     pub fn forbid_repeats(&mut self) {
         self.link.is_forbidden = true;
-        self.link.outermost.iter().for_each(Witness::forbid_repeats);
+        self.link.outermost.iter().for_each(|above| above.tell(|told| told.is_forbidden = true));
+    }
+
+    /// Has the layers above know that a server asked for no more attempts until `until`.
+    pub fn pass_up_hint(&self, until: Instant) {
+        self.link
+            .outermost
+            .iter()
+            .for_each(|above| above.tell(|told| told.not_before = told.not_before.max(Some(until))));
     }
 
     /// The deadline that this layer set.

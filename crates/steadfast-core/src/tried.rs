@@ -100,6 +100,11 @@ impl TriedEndpoints {
         *not_before = (*not_before).max(Some(until));
     }
 
+    /// Whether some endpoint is known to have asked the call to stay away until `until`, or longer.
+    pub fn has_wait_until(&self, until: Instant) -> bool {
+        self.0.lock().visits.iter().any(|visit| visit.not_before >= Some(until))
+    }
+
     /// The end of the wait that applies wherever the call goes.
     pub fn not_before(&self) -> Option<Instant> {
         self.0.lock().not_before

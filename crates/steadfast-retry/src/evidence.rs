@@ -86,7 +86,10 @@ impl Evidence {
         }
         if let Outcome::Fail(error) | Outcome::Fatal(error) = &outcome {
             allow_for_classifiers_error(verdict, error.verdict());
-            *result = Err(error.clone().revised(|said| said.delivery = verdict.delivery));
+            let mut error = error.clone().revised(|said| said.delivery = verdict.delivery);
+            // The layers above must still learn where the call has been.
+            self.routed.iter().for_each(|routed| error.set_routed((**routed).clone()));
+            *result = Err(error);
         }
         Some(Box::new(outcome))
     }

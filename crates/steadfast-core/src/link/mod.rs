@@ -25,7 +25,7 @@ pub struct Link {
     pub may_take_effect: bool,
     /// A mark on some layer forbids repeating it, and so no layer may.
     pub is_forbidden: bool,
-    /// The outermost layer's witness, through which any layer can tell those above it of such a mark.
+    /// The outermost layer's witness, through which any layer can tell those above it of such a mark, or a hint.
     pub outermost: Option<Witness>,
     /// It waited for the service. A limit below must then be told that this is an attempt, even the first,
     /// so that it starts from the send.

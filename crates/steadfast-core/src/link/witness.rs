@@ -10,6 +10,7 @@
 use std::sync::Arc;
 
 use tokio::task;
+use tokio::time::Instant;
 
 use super::Link;
 use crate::sync::Lock;
@@ -30,7 +31,16 @@ struct Seen {
     /// The task in which a marker was dropped last, and how many in a row were dropped there.
     last_task: Option<task::Id>,
     dropped_in_last_task: u32,
-    is_forbidden: bool,
+    from_below: FromBelow,
+}
+
+/// What the layers below have learnt, for a layer that may cut them short before their result can say so.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FromBelow {
+    /// A mark forbids repeating the request.
+    pub is_forbidden: bool,
+    /// A server has asked for no more attempts until then.
+    pub not_before: Option<Instant>,
 }
 
 /// A request extension by which a layer knows its own request from any other. A protocol only has to
@@ -105,14 +115,14 @@ impl Witness {
         self.sighting().was_resent
     }
 
-    /// Tells the layer that made the marker that a mark below forbids repeating the request.
-    pub(crate) fn forbid_repeats(&self) {
-        self.0.seen.lock().is_forbidden = true;
+    /// Adds to what the layers above will find.
+    pub(crate) fn tell(&self, change: impl FnOnce(&mut FromBelow)) {
+        change(&mut self.0.seen.lock().from_below);
     }
 
-    /// Whether a layer below has said so.
-    pub fn is_forbidden(&self) -> bool {
-        self.0.seen.lock().is_forbidden
+    /// What the layers below have told.
+    pub fn told(&self) -> FromBelow {
+        self.0.seen.lock().from_below
     }
 }
 

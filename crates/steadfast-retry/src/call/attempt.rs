@@ -119,7 +119,10 @@ where
             return Poll::Ready(Ok(held));
         }
         guard.note_buffering(guarded);
-        *stage = Stage::Buffering(Box::new(held), 0);
+        // A layer above may cut the call short before the body has come.
+        let endpoint = P::routed(&held).and_then(|routed| routed.endpoint.as_ref());
+        self.share_hint(P::verdict(self.facts, &held).hint, endpoint, Instant::now());
+        self.in_flight[index].stage = Stage::Buffering(Box::new(held), 0);
         self.poll_rest(index, wake_at, cx)
     }
 

@@ -157,10 +157,13 @@ where
         if self.context.link.is_forbidden { Repeat::Forbidden } else { self.account.saved.repeat() }
     }
 
-    /// Learns whether the attempts in flight have met a layer whose marks forbid repeating the request.
-    fn heed_marks_below(&mut self) {
+    /// Takes in what the layers below have told of the attempts in flight.
+    fn hear_from_below(&mut self) {
         let own = self.in_flight.iter().filter_map(|attempt| attempt.witness.as_ref());
-        self.context.link.is_forbidden |= own.chain(&self.context.link.outermost).any(Witness::is_forbidden);
+        for told in own.chain(&self.context.link.outermost).map(Witness::told) {
+            self.context.link.is_forbidden |= told.is_forbidden;
+            self.history.hinted_below = self.history.hinted_below.max(told.not_before);
+        }
     }
 
     /// The service owner's policy, unless a layer above is following it.

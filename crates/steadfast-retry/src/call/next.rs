@@ -253,7 +253,7 @@ where
             }
             return wait_until(at, wake_at);
         }
-        self.heed_marks_below();
+        self.hear_from_below();
         let may_go = self.safe_to_hedge().is_some()
             && self.hint_in_flight().is_none()
             && self.account.saved.is_replayable()

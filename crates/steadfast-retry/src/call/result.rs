@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use steadfast_core::kit::{Instant, after};
 use steadfast_core::protocol::{Advice, Classify, Health, Resend, Saved, TriedEndpoints, Verdict};
-use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp};
+use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp, OwnedOrigin};
 use tower::Service;
 
 use super::Call;
@@ -58,7 +58,7 @@ where
     /// Gathers the evidence on any other result, settles up for its attempt, and has the next step decided.
     #[cold]
     fn evaluate(&mut self, index: usize, result: &mut Result<P::Held, Error>) -> bool {
-        self.heed_marks_below();
+        self.hear_from_below();
         let Attempt { number, terms, .. } = self.in_flight.remove(index);
         let Terms { passes, is_paid, .. } = terms.map(|terms| *terms).unwrap_or_default();
         let (evidence, outcome) = Evidence::gather((&self.protocol, self.facts), result);
@@ -159,10 +159,15 @@ where
         // A failover service that was told nothing began a record of its own.
         let theirs = evidence.routed.as_ref().map(|routed| &routed.tried);
         self.tried = self.tried.take().or_else(|| theirs.cloned());
-        // A layer below may have been told to wait, and been cut short before it could say so.
-        let was_cut_short = evidence.error == Some(ErrorKind::Timeout);
-        let told_below = self.tried.as_ref().filter(|_| was_cut_short).and_then(TriedEndpoints::not_before);
-        self.history.not_before = self.history.not_before.max(told_below);
+        if evidence.error == Some(ErrorKind::Timeout) {
+            // A layer below may have been told to wait, and been cut short before it could say so. Unless our
+            // record says which endpoint that wait is for, it holds everywhere.
+            let is_placed =
+                |until: &Instant| self.tried.as_ref().is_some_and(|tried| tried.has_wait_until(*until));
+            let unplaced = self.history.hinted_below.filter(|until| !is_placed(until));
+            let general = self.tried.as_ref().and_then(TriedEndpoints::not_before);
+            self.history.not_before = self.history.not_before.max(general).max(unplaced);
+        }
         Situation {
             now,
             deadline: self.context.due().map(|deadline| deadline.at),
@@ -176,21 +181,25 @@ where
         }
     }
 
-    /// Notes who asked the call to stay away, where every layer that resends it can see.
+    /// Notes who asked the call to stay away.
     fn remember_hint(&mut self, evidence: &Evidence, now: Instant) {
-        let Some(until) = self.account.settings().usable(evidence.verdict.hint).map(|hint| after(now, hint))
-        else {
-            return;
-        };
-        let endpoint = evidence
-            .routed
-            .as_ref()
-            .filter(|_| !evidence.hint_is_general())
-            .and_then(|routed| routed.endpoint.as_ref());
-        if endpoint.is_none() {
-            self.history.not_before = self.history.not_before.max(Some(until));
-        }
+        let routed = evidence.routed.as_deref().filter(|_| !evidence.hint_is_general());
+        let endpoint = routed.and_then(|routed| routed.endpoint.as_ref());
+        let until = self.share_hint(evidence.verdict.hint, endpoint, now);
+        self.history.not_before = self.history.not_before.max(until.filter(|_| endpoint.is_none()));
+    }
+
+    /// Puts a hint from `endpoint` where every layer that resends the call can see it, and gives its end.
+    pub(super) fn share_hint(
+        &self,
+        hint: Option<Duration>,
+        endpoint: Option<&OwnedOrigin>,
+        now: Instant,
+    ) -> Option<Instant> {
+        let until = after(now, self.account.settings().usable(hint)?);
         self.tried.iter().for_each(|tried| tried.stay_away(endpoint, until));
+        self.context.pass_up_hint(until);
+        Some(until)
     }
 
     fn schedule_retry(&mut self, retry: Retry, situation: &Situation) {

@@ -35,6 +35,8 @@ pub(crate) struct History {
     pub(crate) is_follow_up: bool,
     /// Time spent so far on servers' hints and pauses.
     pub(crate) waited: Duration,
+    /// The end of the waits that layers below were asked for, at any endpoint.
+    pub(crate) hinted_below: Option<Instant>,
     /// The end of the waits that hold wherever the call goes.
     pub(crate) not_before: Option<Instant>,
 }

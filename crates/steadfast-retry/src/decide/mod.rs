@@ -124,7 +124,11 @@ impl Case<'_> {
             Delivery::Failed if policy.settings().resend_rate_limited && policy.is_rate_limit(evidence) => {
                 true
             }
-            _ => policy.advice(evidence) == Advice::Authorised,
+            // That speaks of the last result, and not of any earlier attempt that a layer below made.
+            _ => {
+                policy.advice(evidence) == Advice::Authorised
+                    && !evidence.below.is_some_and(|below| below.ambiguous && below.attempts > 1)
+            }
         };
         safe_to_repeat(self.situation.repeat, vouched).ok_or(GaveUp::NotRepeatable)
     }

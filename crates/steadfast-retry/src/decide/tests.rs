@@ -97,6 +97,13 @@ impl Case {
         self.with(|c| c.situation.others_in_flight = true)
     }
 
+    /// A layer below made two attempts, of which the first may have run.
+    fn after_doubt_below(self) -> Self {
+        let mut report = Report::default();
+        (report.attempts, report.ambiguous) = (2, true);
+        self.with(|c| c.evidence.below = Some(report))
+    }
+
     fn given_up_below(self, why: GaveUp) -> Self {
         let mut report = Report::default();
         (report.attempts, report.gave_up) = (2, Some(why));
@@ -179,6 +186,7 @@ fn a_request_that_may_have_run_goes_again_only_if_it_is_repeatable() {
                 (resending(FAILED), plain),
                 (resending(Verdict::RATE_LIMITED), throttled),
                 (case(FAILED).advice(Advice::Authorised), vouched),
+                (case(FAILED).advice(Advice::Authorised).after_doubt_below(), plain),
             ];
             let ties_key = |case: &Case| case.retry().map(|retry| retry.ties_key);
             assert_rows(ties_key, &rows.map(|(case, expected)| (vary(case), expected)));
