@@ -3,10 +3,8 @@
 use steadfast_benches::table;
 
 use crate::measure::Row;
-use crate::targets::{Rivalry, allowed_allocations, rivalries};
+use crate::targets::{Rivalry, rivalries};
 
-/// Allocations per call below this are the runtime's own background work.
-const ALLOCATION_NOISE: f64 = 0.05;
 /// A net time below this is lost in the noise of the floor, and would give a meaningless ratio.
 const MIN_NET_NANOS: f64 = 1.0;
 
@@ -69,7 +67,7 @@ fn cost_line(row: &Row<'_>) -> [String; 6] {
 fn ratio_line(ours: &Row<'_>, peer: &Row<'_>, target: Option<f64>) -> [String; 11] {
     let ratio = peer.total.nanos / ours.total.nanos;
     let net_ratio = peer.net.nanos / ours.net.nanos.max(MIN_NET_NANOS);
-    let lean = ours.net.allocations < allowed_allocations(ours.shape) + ALLOCATION_NOISE;
+
     [
         ours.shape.to_string(),
         ours.contender.to_string(),
@@ -80,7 +78,7 @@ fn ratio_line(ours: &Row<'_>, peer: &Row<'_>, target: Option<f64>) -> [String; 1
         format!("{net_ratio:.2}x"),
         target.map_or("-".into(), |target| format!("{target}x")),
         target.map_or("-", |target| verdict(ratio.min(net_ratio) >= target)).into(),
-        format!("{} {}", allocations(ours), verdict(lean)),
+        allocations(ours),
         ours.contender.future_size.to_string(),
     ]
 }

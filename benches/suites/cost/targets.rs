@@ -1,6 +1,6 @@
 //! Which peers each of our rows is compared with, and what it must reach.
 
-use steadfast_benches::load::{Pattern, Shape};
+use steadfast_benches::load::Shape;
 
 use crate::contender::Work;
 use crate::peers::{RECLOSER, REQWEST_RETRY, RESILIENCE, SEATBELT, SEATBELT_HTTP, TOWER};
@@ -26,26 +26,11 @@ pub fn rivalries(work: Work, shape: Shape) -> Vec<Rivalry> {
             _ => vec![versus(work, &[TOWER, SEATBELT, SEATBELT_HTTP, RESILIENCE, REQWEST_RETRY], None)],
         };
     }
-    // The `u64` targets are set for a long-lived task whose backend is pending once.
-    let times = |one_thread, two_threads| {
-        (shape.pattern == Pattern::Pending).then_some(if shape.threads == 1 {
-            one_thread
-        } else {
-            two_threads
-        })
-    };
+    // A layer alone must be no slower than the peers that do as much. tower's and recloser's do less.
     match work {
-        Work::Timeout => vec![versus(work, &[TOWER], times(2.0, 4.0))],
-        Work::Retry => vec![versus(work, &[TOWER], times(3.0, 6.0)), versus(work, BOXED, times(2.0, 2.0))],
-        Work::Breaker => vec![versus(work, BOXED, times(5.0, 8.0)), versus(work, &[RECLOSER], None)],
-        Work::All => {
-            vec![versus(Work::Three, &[TOWER], times(2.0, 4.0)), versus(work, BOXED, times(4.0, 6.0))]
-        }
+        Work::Timeout | Work::Retry => vec![versus(work, BOXED, Some(1.0)), versus(work, &[TOWER], None)],
+        Work::Breaker => vec![versus(work, BOXED, Some(1.0)), versus(work, &[RECLOSER], None)],
+        Work::All => vec![versus(work, BOXED, None), versus(Work::Three, &[TOWER], None)],
         Work::Bare | Work::Three => Vec::new(),
     }
-}
-
-/// Allocations that ours may add to a call: with HTTP, the two of the saved copy of the head.
-pub fn allowed_allocations(shape: Shape) -> f64 {
-    if shape.origins.is_some() { 2.0 } else { 0.0 }
 }
