@@ -2,7 +2,7 @@
 
 use http::Extensions;
 use steadfast_core::protocol::{Delivery, Facts, Verdict};
-use steadfast_core::{BoxError, Code, Error, ErrorKind, Report};
+use steadfast_core::{BoxError, Error, ErrorKind, Report};
 
 use crate::grpc::verdict as grpc;
 use crate::grpc::wire::{self, Flavor};
@@ -159,8 +159,8 @@ impl Facts for HttpFacts {
     }
 
     #[cfg(feature = "tonic")]
-    fn code_of(self, error: &Error) -> Option<Code> {
-        self.is_grpc().then(|| Code::Grpc(grpc::code_of(error)))
+    fn code_of(self, error: &Error) -> Option<steadfast_core::Code> {
+        self.is_grpc().then(|| steadfast_core::Code::Grpc(grpc::code_of(error)))
     }
 
     #[cfg(feature = "tonic")]
