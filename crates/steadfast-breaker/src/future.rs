@@ -27,15 +27,29 @@ pub(crate) struct Call<P: Protocol<Req>, Req> {
 }
 
 impl<P: Protocol<Req>, Req> Call<P, Req> {
-    fn permit(&mut self) -> &mut Permit<P::Target> {
-        self.permit.as_mut().expect("polled after completion")
+    #[inline]
+    pub(crate) fn new(
+        permit: Box<Permit<P::Target>>,
+        protocol: &P,
+        facts: P::Facts,
+        context: CallContext,
+    ) -> Self {
+        Self {
+            permit: Some(permit),
+            protocol: protocol.clone(),
+            facts,
+            context,
+            witness: None,
+            selection: None,
+        }
     }
 
     #[inline]
-    fn send<S: Service<Req>>(&mut self, service: &mut S, request: Req) -> S::Future {
+    fn send<S: Service<Req>>(&mut self, service: &mut S, mut request: Req) -> S::Future {
         let Self { permit, protocol, facts, context, witness, .. } = self;
+        *witness = context.mark(protocol, *facts, &mut request);
         let _entered = permit.as_ref().map(|permit| permit.enter());
-        context.send((protocol, *facts), service, request, (&context.link, &context.due()), witness)
+        context.call(service, request, *facts, &None, witness)
     }
 }
 
@@ -101,9 +115,10 @@ where
             if let Some(deadline) = this.call.context.expired(now) {
                 return Poll::Ready(Err(Error::expired(deadline, Phase::Sending)));
             }
-            let permit = this.call.permit();
-            let again =
-                breaker.as_mut().map_or(Ok(None), |waiting| waiting.acquire(permit, now, &due, Some(cx)))?;
+            let permit = this.call.permit.as_mut().expect("polled after completion");
+            let again = breaker
+                .as_mut()
+                .map_or(Ok(None), |waiting| waiting.acquire(permit, now, &this.call.context, Some(cx)))?;
             if again.is_none() {
                 (*breaker, permit.sent) = (None, now);
                 if service.poll_ready(cx).map_err(|error| Error::unready(error.into()))?.is_ready() {
@@ -145,7 +160,7 @@ where
                 Ok(held)
             }
             Poll::Ready(Err(error)) => {
-                Err(CallContext::read_error(*facts, error.into(), &context.link, witness.as_ref()))
+                Err(context.read_error(*facts, error.into(), context.link.upload.as_ref(), witness.as_ref()))
             }
             Poll::Pending => {
                 let Some(deadline) = context.due() else { return Poll::Pending };

@@ -56,21 +56,13 @@ where
         let (facts, now) = (protocol.facts(&request), Instant::now());
         let context = CallContext::start(protocol, facts, &mut request);
         let picked = shared.overrides.as_ref().map(|pick| protocol.with_route(&request, |route| pick(route)));
-        let (due, mut waiting) = (context.due(), Waiting::default());
-        let mut permit =
-            Permit::new((shared, picked), self.id, (protocol, facts, &request), (&context.link, &due), now);
-        let admitted = match due.filter(|deadline| now >= deadline.at) {
+        let mut permit = Permit::new((shared, picked), self.id, (protocol, facts, &request), &context, now);
+        let mut waiting = Waiting::default();
+        let admitted = match context.expired(now) {
             Some(deadline) => Err(Error::too_late(deadline)),
-            None => waiting.acquire(&mut permit, now, &due, None),
+            None => waiting.acquire(&mut permit, now, &context, None),
         };
-        let call = Call {
-            permit: Some(permit),
-            protocol: protocol.clone(),
-            facts,
-            context,
-            witness: None,
-            selection: None,
-        };
+        let call = Call::new(permit, protocol, facts, context);
         if let Ok(None) = admitted {
             return BreakerFuture::send(&mut self.inner, request, call);
         }

@@ -15,6 +15,7 @@ use crate::limit::Deadline;
 use crate::link::{self, Link, Marker, Witness};
 use crate::protocol::{Classify, Facts, Locate, Protocol};
 use crate::time;
+use crate::upload::Upload;
 
 /// What a call inherits. A layer reads it once, in `call`, and keeps it.
 #[derive(Clone, Debug)]
@@ -23,12 +24,10 @@ pub struct CallContext {
     inherited: Option<Deadline>,
     /// The deadline that this layer set.
     own: Option<Deadline>,
-    /// Whichever of those ends first, unless an upload puts it off.
-    earliest: Option<Deadline>,
     /// The deadline to tell servers of. A limit on the head alone would end long streams, so it is
     /// not one.
     announced: Option<Instant>,
-    /// What the layers above know of the request.
+    /// What the layers above know of the request, and so what those below are told.
     pub link: Link,
     /// No steadfast layer is known to have handed us this request.
     is_outermost: bool,
@@ -42,22 +41,25 @@ impl CallContext {
     }
 
     /// The same, for a request whose marker has been taken out. See [`Facts::carries_marker`].
+    #[inline]
     pub fn from_marker(marker: Option<Marker>, carries_marker: bool) -> Self {
         let Ambient { deadline: inherited, announced, .. } = Ambient::current();
-        let mut context = Self {
+        let above = match marker {
+            Some(marker) => Some(marker.into_link()),
+            None if carries_marker => None,
+            None => Ambient::take_over().map(|(attempt, is_forbidden)| Link {
+                attempt,
+                is_forbidden,
+                ..Link::default()
+            }),
+        };
+        Self {
             inherited,
             own: None,
-            earliest: inherited,
             announced,
-            is_outermost: true,
-            link: Link::default(),
-        };
-        if let Some(marker) = marker {
-            (context.link, context.is_outermost) = (marker.into_link(), false);
-        } else if !carries_marker && let Some(told) = Ambient::take_over() {
-            ((context.link.attempt, context.link.is_forbidden), context.is_outermost) = (told, false);
+            is_outermost: above.is_none(),
+            link: above.unwrap_or_default(),
         }
-        context
     }
 
     /// The deadline of the handler or layer that is running now, for a wait that has no request yet.
@@ -71,10 +73,8 @@ impl CallContext {
         if announce {
             self.announced = time::earliest(self.announced, Some(deadline.at));
         }
-        for slot in [&mut self.own, &mut self.earliest] {
-            if slot.is_none_or(|other| deadline.at < other.at) {
-                *slot = Some(deadline);
-            }
+        if self.own.is_none_or(|own| deadline.at < own.at) {
+            self.own = Some(deadline);
         }
     }
 
@@ -84,7 +84,6 @@ impl CallContext {
         let slot = if self.inherited == Some(deadline) { &mut self.inherited } else { &mut self.own };
         deadline.is_default = false;
         *slot = Some(deadline);
-        self.earliest = Deadline::earliest(self.inherited, self.own);
     }
 
     /// Has the layers above and below know that a mark forbids repeating the request.
@@ -110,24 +109,28 @@ impl CallContext {
     /// The call's deadline as it stands now, given the upload's progress.
     #[inline]
     pub fn due(&self) -> Option<Deadline> {
-        if self.link.upload.is_some() { self.due_during_upload(&None) } else { self.earliest }
+        self.due_within(&None)
     }
 
     /// The same, or `limit` if that ends first.
     #[inline]
     pub fn due_within(&self, limit: &Option<Deadline>) -> Option<Deadline> {
-        match (&self.earliest, limit) {
-            _ if self.link.upload.is_some() => self.due_during_upload(limit),
-            (Some(first), Some(limit)) => Some(*if limit.at < first.at { limit } else { first }),
-            (first, limit) => first.or(*limit),
+        if self.link.upload.is_some() {
+            return self.due_during_upload(limit);
         }
+        *Deadline::earliest(Deadline::earliest(&self.inherited, &self.own), limit)
     }
 
     #[cold]
     fn due_during_upload(&self, limit: &Option<Deadline>) -> Option<Deadline> {
-        let all = [self.inherited, self.own, *limit].into_iter();
-        all.filter_map(|deadline| self.link.upload.as_ref()?.adjust(deadline?))
-            .min_by_key(|deadline| deadline.at)
+        let (upload, mut due) = (self.link.upload.as_ref()?, None::<Deadline>);
+        for deadline in [limit, &self.own, &self.inherited].into_iter().flatten() {
+            // An upload only puts a deadline off, so one that is already later need not be looked at.
+            if due.is_none_or(|due| deadline.at <= due.at) {
+                due = *Deadline::earliest(&upload.adjust(*deadline), &due);
+            }
+        }
+        due
     }
 
     /// The call's deadline, if it has passed. Nothing may be sent then.
@@ -136,25 +139,43 @@ impl CallContext {
         self.due().filter(|deadline| now >= deadline.at)
     }
 
-    /// Calls `service`, which must be ready, with `link` and under `deadline`. `witness` is given the means
-    /// to watch the request, where that is needed.
+    /// Puts in `request` whatever the server and the layers below must know. Gives the means to watch it,
+    /// where that is needed.
     #[inline]
-    pub fn send<P: Protocol<Req>, S: Service<Req>, Req>(
+    pub fn mark<P: Protocol<Req>, Req>(
         &self,
-        (protocol, facts): (&P, P::Facts),
+        protocol: &P,
+        facts: P::Facts,
+        request: &mut Req,
+    ) -> Option<Witness> {
+        if let Some(announced) = self.announced {
+            protocol.announce(request, facts, announced);
+        }
+        let may_take_effect = self.may_take_effect(facts);
+        let is_needed = match facts.carries_marker() {
+            true => may_take_effect || self.link.has_news() || !self.is_outermost,
+            // Only a failover service will look for it.
+            false => self.link.routing.is_some() || self.link.upload.is_some(),
+        };
+        is_needed.then(|| put_marker(protocol, request, &self.link, may_take_effect))
+    }
+
+    /// Calls `service`, which must be ready, with a request that has been [marked](Self::mark). The attempt may
+    /// have a `limit` of its own.
+    #[inline]
+    pub fn call<S: Service<Req>, Req>(
+        &self,
         service: &mut S,
-        mut request: Req,
-        (link, deadline): (&Link, &Option<Deadline>),
+        request: Req,
+        facts: impl Facts,
+        limit: &Option<Deadline>,
         witness: &mut Option<Witness>,
     ) -> S::Future {
-        *witness = self.mark(protocol, facts, &mut request, link);
+        let Link { attempt, is_forbidden, .. } = self.link;
         let carries_marker = facts.carries_marker();
-        let during = if carries_marker {
-            During::Nothing
-        } else {
-            During::Call { attempt: link.attempt, is_forbidden: link.is_forbidden, takers: 0 }
-        };
-        let _entered = self.enter(deadline, during);
+        let during =
+            if carries_marker { During::Nothing } else { During::Call { attempt, is_forbidden, takers: 0 } };
+        let _entered = self.enter(&self.due_within(limit), during);
         // Where a marker is no sure witness, the calls that took the request are counted. A guard does that
         // on the way out, so that the future need not be moved again.
         let _afterwards = DropGuard::new(witness, |witness| {
@@ -163,27 +184,6 @@ impl CallContext {
             }
         });
         service.call(request)
-    }
-
-    /// Puts in `request` whatever the server and the layers below must know.
-    #[inline]
-    fn mark<P: Protocol<Req>, Req>(
-        &self,
-        protocol: &P,
-        facts: P::Facts,
-        request: &mut Req,
-        link: &Link,
-    ) -> Option<Witness> {
-        if let Some(announced) = self.announced {
-            protocol.announce(request, facts, announced);
-        }
-        let may_take_effect = facts.may_take_effect() || link.may_take_effect;
-        let is_needed = match facts.carries_marker() {
-            true => may_take_effect || link.has_news() || !self.is_outermost,
-            // Only a failover service will look for it.
-            false => link.routing.is_some() || link.upload.is_some(),
-        };
-        is_needed.then(|| put_marker(protocol, request, link, may_take_effect))
     }
 
     /// Polls the inner service's future under `deadline`. If that is pending, the caller must have the task
@@ -199,24 +199,35 @@ impl CallContext {
         future.poll(cx)
     }
 
+    #[inline]
     fn enter(&self, deadline: &Option<Deadline>, during: During) -> Entered {
         Ambient { deadline: *deadline, announced: self.announced, during }.enter()
     }
 
-    /// Any error from the inner service as the one flat [`Error`], claiming no more than was seen.
+    /// Whether running the request could change anything, by what this layer or one above knows.
+    #[inline]
+    fn may_take_effect(&self, facts: impl Facts) -> bool {
+        facts.may_take_effect() || self.link.may_take_effect
+    }
+
+    /// Any error from the inner service as the one flat [`Error`], claiming no more than was seen. `upload` is
+    /// that of the attempt.
     #[cold]
-    pub fn read_error(facts: impl Facts, error: BoxError, link: &Link, witness: Option<&Witness>) -> Error {
+    pub fn read_error(
+        &self,
+        facts: impl Facts,
+        error: BoxError,
+        upload: Option<&Upload>,
+        witness: Option<&Witness>,
+    ) -> Error {
         let (error, from_client) = match error.downcast::<Error>() {
-            Ok(ours)
-                if (facts.may_take_effect() || link.may_take_effect)
-                    && !ours.is_about(facts.fingerprint()) =>
-            {
+            Ok(ours) if self.may_take_effect(facts) && !ours.is_about(facts.fingerprint()) => {
                 (ours.of_another_call(), false)
             }
             Ok(ours) => (*ours, false),
             Err(foreign) => (facts.read_error(foreign), true),
         };
-        let body_was_read = link.upload.as_ref().is_some_and(|upload| upload.was_read());
+        let body_was_read = upload.is_some_and(Upload::was_read);
         error.revised(|verdict| {
             link::weigh(verdict, from_client, witness.map(Witness::sighting), body_was_read)
         })
@@ -232,7 +243,7 @@ impl CallContext {
         witness: Option<&Witness>,
         response: &dyn Any,
     ) -> bool {
-        (facts.may_take_effect() || self.link.may_take_effect)
+        self.may_take_effect(facts)
             && (witness.is_some_and(Witness::saw_resend)
                 || facts.ended_another_call(response)
                 || target.was_diverted(response))

@@ -48,10 +48,8 @@ impl BoxedTimer {
     /// See [`Timer::poll_until`].
     pub fn poll_until(&mut self, at: Option<Instant>, cx: &mut Context<'_>) -> Poll<()> {
         let Some(at) = at else { return Poll::Pending };
-        let own = |timer: &mut Option<Pin<Box<Timer>>>, cx: &mut Context<'_>| {
-            timer.get_or_insert_with(|| Box::pin(Timer::default())).as_mut().poll_own(at, cx)
-        };
-        poll_outer(at, cx).unwrap_or_else(|| own(&mut self.0, cx))
+        let own = || Box::pin(Timer::default());
+        poll_outer(at, cx).unwrap_or_else(|| self.0.get_or_insert_with(own).as_mut().poll_own(at, cx))
     }
 }
 

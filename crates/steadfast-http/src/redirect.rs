@@ -92,9 +92,8 @@ where
             Guarded { policy: self.policy.clone(), redirected: redirected.clone(), has_left_origin: false };
         let spare = self.inner.clone();
         let mut ready = base::FollowRedirect::with_policy(mem::replace(&mut self.inner, spare), policy);
-        let mut witness = None;
-        let inner =
-            context.send((&http, facts), &mut ready, request, (&context.link, &context.due()), &mut witness);
+        let mut witness = context.mark(&http, facts, &mut request);
+        let inner = context.call(&mut ready, request, facts, &None, &mut witness);
         RedirectFuture { inner, context, witness, facts, redirected }
     }
 }
@@ -152,8 +151,12 @@ where
                 Ok(response)
             }
             Err(error) => {
-                let mut error =
-                    CallContext::read_error(facts, error.into(), &context.link, this.witness.as_ref());
+                let mut error = context.read_error(
+                    facts,
+                    error.into(),
+                    context.link.upload.as_ref(),
+                    this.witness.as_ref(),
+                );
                 if redirected {
                     error = error.revised(Verdict::doubt);
                     error.report_mut().retry_after = error.retry_after().max(owed);

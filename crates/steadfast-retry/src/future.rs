@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use steadfast_core::kit::Timer;
+use steadfast_core::kit::{CallContext, Timer};
 use steadfast_core::protocol::{Classify, Resend};
 use steadfast_core::{BoxError, Error};
 use tower::Service;
@@ -45,9 +45,16 @@ where
 {
     /// Begins a call on `service`, which must be ready unless the call's deadline has passed.
     #[inline]
-    pub fn start(service: &mut S, request: Req, start: Start<P, Req>, guard: G) -> Self {
-        let (call, slot) = Call::start(service, request, start, guard);
-        Self { slot, timer: Timer::default(), call }
+    pub fn start(
+        service: &mut S,
+        mut request: Req,
+        start: Start<P, Req>,
+        context: CallContext,
+        guard: G,
+    ) -> Self {
+        let now = start.now;
+        let mut call = Call::new(service, &mut request, start, context, guard);
+        Self { slot: call.send_first(request, now), timer: Timer::default(), call }
     }
 }
 
@@ -64,10 +71,8 @@ where
         for _ in 0..TURNS_PER_POLL {
             // Each step that has to wait for a time brings this forward.
             let mut wake_at = None;
-            let poll = this.call.poll_attempts(this.slot.as_mut(), &mut wake_at, cx);
-            if poll.is_ready() {
-                this.slot.set(None);
-                return poll;
+            if let done @ Poll::Ready(_) = this.call.poll_attempts(this.slot.as_mut(), &mut wake_at, cx) {
+                return done;
             }
             match this.call.poll_next(this.slot.as_mut(), &mut wake_at, cx) {
                 Poll::Ready(Ok(())) => {}

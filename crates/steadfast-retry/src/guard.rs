@@ -5,7 +5,7 @@
 use std::task::Context;
 
 use steadfast_core::Error;
-use steadfast_core::kit::{CallContext, Instant, Link};
+use steadfast_core::kit::{CallContext, Instant};
 use steadfast_core::protocol::{Classify, Deadline, Events, Protocol};
 
 /// An attempt that is about to be sent.
@@ -15,10 +15,8 @@ pub struct Sending<'a, P: Protocol<Req>, Req> {
     pub protocol: (&'a P, P::Facts),
     /// The request.
     pub request: &'a mut Req,
-    /// The call's deadline.
-    pub due: &'a Option<Deadline>,
-    /// What the layers below will be told.
-    pub link: &'a Link,
+    /// The call's limits, and what the layers below will be told.
+    pub context: &'a CallContext,
     /// If it were cut short, the call could try again.
     pub could_retry: bool,
     /// The time.

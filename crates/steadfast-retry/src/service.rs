@@ -66,15 +66,8 @@ where
             context.limit(deadline, true);
         }
         context.link.has_queued |= std::mem::take(&mut self.has_queued);
-        let start = Start {
-            shared: self.shared.clone(),
-            settings: None,
-            service_id: self.id,
-            protocol,
-            facts,
-            context,
-            now,
-        };
-        RetryFuture::new(Attempts::start(&mut self.inner, request, start, ()))
+        let start =
+            Start { shared: self.shared.clone(), settings: None, service_id: self.id, protocol, facts, now };
+        RetryFuture::new(Attempts::start(&mut self.inner, request, start, context, ()))
     }
 }

@@ -23,11 +23,16 @@ pub(crate) struct Call<X, T> {
     pub(crate) context: CallContext,
     pub(crate) limits: Limits,
     pub(crate) witness: Option<Witness>,
+    /// The error, if it had no time left to be sent.
+    pub(crate) sent: Result<Sent, Error>,
 }
 
-impl<X: Facts, T> Call<X, T> {
+impl<X: Facts, T: Locate> Call<X, T> {
     #[cold]
     fn fail(&self, mut error: Error) -> Error {
+        if let Ok(sent) = &self.sent {
+            self.shared.connections.failed(&self.target, sent, &error);
+        }
         if let Some(timed_out) = error.claim_timeout(self.context.own()) {
             self.shared.events.emit(None, EventKind::Timeout(timed_out));
         }
@@ -36,34 +41,21 @@ impl<X: Facts, T> Call<X, T> {
 }
 
 pin_project! {
-    #[project = StateProjection]
-    #[project_replace = StateTaken]
-    enum State<F> {
-        Waiting { #[pin] future: F, #[pin] timer: Timer, sent: Sent },
-        Unsent { error: Error },
-        Done,
-    }
-}
-
-pin_project! {
     /// The response future of [`Timeout`](crate::Timeout).
     #[must_use = "futures do nothing unless polled"]
     pub struct TimeoutFuture<F, X, T> {
         #[pin]
-        state: State<F>,
+        inner: Option<F>,
+        #[pin]
+        timer: Timer,
         call: Call<X, T>,
     }
 }
 
 impl<F, X, T> TimeoutFuture<F, X, T> {
     #[inline]
-    pub(crate) fn sent(future: F, sent: Sent, call: Call<X, T>) -> Self {
-        Self { state: State::Waiting { future, timer: Timer::default(), sent }, call }
-    }
-
-    #[cold]
-    pub(crate) fn unsent(error: Error, call: Call<X, T>) -> Self {
-        Self { state: State::Unsent { error }, call }
+    pub(crate) fn new(inner: Option<F>, call: Call<X, T>) -> Self {
+        Self { inner, timer: Timer::default(), call }
     }
 }
 
@@ -78,14 +70,10 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        let Call { shared, facts, target, context, limits, witness } = &*this.call;
-        let StateProjection::Waiting { future, timer, sent } = this.state.as_mut().project() else {
-            let StateTaken::Unsent { error } = this.state.project_replace(State::Done) else {
-                panic!("polled after completion")
-            };
-            return Poll::Ready(Err(this.call.fail(error)));
-        };
-        let error = match context.poll(future, &context.due(), cx) {
+        let Call { shared, facts, target, context, limits, witness, sent } = &*this.call;
+        let sent = sent.as_ref().map_err(|unsent| this.call.fail(unsent.clone()))?;
+        let inner = this.inner.as_mut().as_pin_mut().expect("polled after completion");
+        let error = match context.poll(inner, &context.due(), cx) {
             Poll::Ready(Ok(mut response)) => {
                 shared.connections.answered(target, sent, facts.is_multiplexed(&response));
                 if context.answers_another(*facts, target, witness.as_ref(), X::details(&response)) {
@@ -94,22 +82,23 @@ where
                 if context.is_outermost() {
                     facts.end_call(&mut response);
                 }
-                this.state.set(State::Done);
+                this.inner.set(None);
+                this.timer.set(Timer::default());
                 return Poll::Ready(Ok(
                     facts.limit_body(response, || limits.for_body(&shared.settings, context, &shared.events))
                 ));
             }
             Poll::Ready(Err(error)) => {
-                CallContext::read_error(*facts, error.into(), &context.link, witness.as_ref())
+                context.read_error(*facts, error.into(), context.link.upload.as_ref(), witness.as_ref())
             }
             Poll::Pending => {
                 let Some(deadline) = context.due() else { return Poll::Pending };
-                ready!(timer.poll_until(Some(deadline.at), cx));
+                ready!(this.timer.as_mut().poll_until(Some(deadline.at), cx));
                 Error::expired(deadline, Phase::Response)
             }
         };
-        shared.connections.failed(target, sent, &error);
-        this.state.set(State::Done);
+        this.inner.set(None);
+        this.timer.set(Timer::default());
         Poll::Ready(Err(this.call.fail(error)))
     }
 }
@@ -117,7 +106,6 @@ where
 /// Leaves out the inner future, since reqwest's prints its URL.
 impl<F, X, T> fmt::Debug for TimeoutFuture<F, X, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sent = matches!(self.state, State::Waiting { .. });
-        f.debug_struct("TimeoutFuture").field("sent", &sent).finish_non_exhaustive()
+        f.debug_struct("TimeoutFuture").field("sent", &self.inner.is_some()).finish_non_exhaustive()
     }
 }

@@ -75,22 +75,19 @@ where
             context.expire(deadline);
         }
 
-        let due = context.due();
-        let mut call = Call { shared, facts, target, context, limits, witness: None };
-        match (waiting_since, due.filter(|deadline| now >= deadline.at)) {
-            (Ok(_), None) => {}
+        let sent = match (waiting_since, context.expired(now)) {
+            (Ok(_), None) => {
+                Ok(shared.connections.send(&target, now, || protocol.capture_connection(&mut request)))
+            }
             // It did not wait, so it had no time to begin with.
-            (Ok(waiting_since), Some(deadline)) if waiting_since == now => {
-                return TimeoutFuture::unsent(Error::too_late(deadline), call);
-            }
-            (Err(deadline), _) | (_, Some(deadline)) => {
-                return TimeoutFuture::unsent(Error::expired(deadline, Phase::Sending), call);
-            }
-        }
-        let Call { shared, target, context, witness, .. } = &mut call;
-        let sent = shared.connections.send(target, now, || protocol.capture_connection(&mut request));
-        let future =
-            context.send((protocol, facts), &mut self.inner, request, (&context.link, &due), witness);
-        TimeoutFuture::sent(future, sent, call)
+            (Ok(waiting_since), Some(deadline)) if waiting_since == now => Err(Error::too_late(deadline)),
+            (Err(deadline), _) | (_, Some(deadline)) => Err(Error::expired(deadline, Phase::Sending)),
+        };
+        let mut witness = None;
+        let inner = sent.is_ok().then(|| {
+            witness = context.mark(protocol, facts, &mut request);
+            context.call(&mut self.inner, request, facts, &None, &mut witness)
+        });
+        TimeoutFuture::new(inner, Call { shared, facts, target, context, limits, witness, sent })
     }
 }

@@ -158,8 +158,7 @@ where
         let (facts, set, now) = (protocol.facts(&request), self.endpoints.current(), Instant::now());
         let mut context =
             CallContext::from_marker(protocol.extract_marker(&mut request), facts.carries_marker());
-        let mut permit =
-            Permit::new((shared, None), 0, (protocol, facts, &request), (&context.link, &context.due()), now);
+        let mut permit = Permit::new((shared, None), 0, (protocol, facts, &request), &context, now);
 
         // Only a call's first attempt uses up turns, or retries would skew where calls begin.
         let (count, is_first, routing) =
@@ -191,14 +190,7 @@ where
             self.take_turns((index + count - selection.start) % count);
         }
         context.link.routing = routing_below(&selection.routing);
-        let call = Call {
-            permit: Some(permit),
-            protocol: protocol.clone(),
-            facts,
-            context,
-            witness: None,
-            selection: Some(selection),
-        };
+        let call = Call { selection: Some(selection), ..Call::new(permit, protocol, facts, context) };
         let mut service = match picked {
             Ok(index) => set.services[index].clone(),
             Err(error) => return BreakerFuture::fail(error, call),

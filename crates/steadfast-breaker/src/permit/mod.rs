@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use steadfast_core::kit::atomic::Ordering;
-use steadfast_core::kit::{Instant, Link};
-use steadfast_core::protocol::{Alternative, Deadline, Facts, Locate, Protocol, RequestLimit, Route, Upload};
+use steadfast_core::kit::{CallContext, Instant};
+use steadfast_core::protocol::{Alternative, Facts, Locate, Protocol, RequestLimit, Route, Upload};
 use steadfast_core::{BreakerState, Error, ErrorKind, EventKind, Origin, OwnedOrigin};
 
 use crate::circuit::{Blocked, Caller, Fault, Ticket};
@@ -43,37 +43,40 @@ pub struct Permit<T: Locate> {
 }
 
 impl<T: Locate> Permit<T> {
-    /// For `request` to service number `service`, under the `deadline` of any timeout above. `picked` replaces
-    /// the layer's settings. It is boxed since it goes on to live in the response's body.
+    /// For `request` to service number `service`. `picked` replaces the layer's settings. It is boxed
+    /// since it goes on to live in the response's body.
     #[inline]
     pub fn new<P: Protocol<Req, Target = T>, Req>(
         (shared, picked): (&Arc<Breakers>, Option<Arc<BreakerSettings>>),
         service: u32,
         (protocol, facts, request): (&P, P::Facts, &Req),
-        (link, deadline): (&Link, &Option<Deadline>),
+        context: &CallContext,
         now: Instant,
     ) -> Box<Self> {
         // A timeout above knows what the limit would otherwise have been.
-        let caller_shortened = match deadline {
+        let caller_shortened = match context.due() {
             Some(deadline) => deadline.caller_shortened,
             None => asks_for_less_time(protocol, facts, request),
         };
+        let upload = context.link.upload.clone().or_else(|| protocol.inbound_upload(request));
+        let (shared, target, is_resend) =
+            (shared.clone(), protocol.target(request), context.link.is_resend());
         // Unlike `Box::new`, this allocates first, so the value can be built in place.
         Box::write(
             Box::new_uninit(),
             Self {
-                shared: shared.clone(),
+                shared,
                 picked,
-                target: protocol.target(request),
+                target,
                 service,
                 endpoint: None,
                 ticket: None,
                 sent: now,
-                is_resend: link.is_resend(),
-                is_return_visit: link.is_resend(),
+                is_resend,
+                is_return_visit: is_resend,
                 caller_shortened,
                 is_inbound: facts.is_inbound(),
-                upload: link.upload.clone().or_else(|| protocol.inbound_upload(request)),
+                upload,
                 body: None,
             },
         )

@@ -3,8 +3,8 @@
 use std::task::Context;
 
 use steadfast_core::Error;
-use steadfast_core::kit::{Changes, Instant, after};
-use steadfast_core::protocol::{Deadline, Locate};
+use steadfast_core::kit::{CallContext, Changes, Instant, after};
+use steadfast_core::protocol::Locate;
 
 use super::Permit;
 use crate::circuit::{Blocked, Caller};
@@ -27,14 +27,14 @@ impl Waiting {
         &mut self,
         permit: &mut Permit<T>,
         now: Instant,
-        deadline: &Option<Deadline>,
+        context: &CallContext,
         cx: Option<&mut Context<'_>>,
     ) -> Result<Option<Instant>, Error> {
         if let Some(cx) = cx.filter(|_| !permit.settings().wait.is_zero()) {
             self.begin(now).changes.follow(&permit.shared.state.changed, cx);
         }
         if let Err(blocked) = permit.acquire(Caller::default()) {
-            return self.wait_or_fail(permit, blocked, now, deadline).map(Some);
+            return self.wait_or_fail(permit, blocked, now, context).map(Some);
         }
         if self.0.is_some() {
             self.0 = None;
@@ -53,10 +53,10 @@ impl Waiting {
         permit: &Permit<T>,
         blocked: Blocked,
         now: Instant,
-        deadline: &Option<Deadline>,
+        context: &CallContext,
     ) -> Result<Instant, Error> {
         let patience = after(self.0.as_ref().map_or(now, |wait| wait.since), permit.settings().wait);
-        let limit = deadline.map_or(patience, |deadline| deadline.at.min(patience));
+        let limit = context.due().map_or(patience, |deadline| deadline.at.min(patience));
         let Some(until) = blocked.until.filter(|until| now < limit && (blocked.is_probing || *until < limit))
         else {
             self.0 = None;

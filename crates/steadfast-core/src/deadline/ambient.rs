@@ -46,6 +46,7 @@ thread_local!(static AMBIENT: Cell<Ambient> = const { Cell::new(Ambient::NONE) }
 impl Ambient {
     pub(crate) const NONE: Self = Self { deadline: None, announced: None, during: During::Nothing };
 
+    #[inline]
     pub(crate) fn current() -> Self {
         AMBIENT.get()
     }
@@ -76,6 +77,7 @@ impl Ambient {
 pub(crate) struct Entered(Ambient);
 
 impl Drop for Entered {
+    #[inline]
     fn drop(&mut self) {
         AMBIENT.set(self.0);
     }

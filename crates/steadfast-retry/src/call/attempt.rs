@@ -4,7 +4,7 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use steadfast_core::kit::{CallContext, Instant, Link, Pass, Pause, Witness, earliest};
+use steadfast_core::kit::{CallContext, Instant, Pass, Pause, Witness, earliest};
 use steadfast_core::protocol::{Advice, Classify, Deadline, Facts, Resend, Upload, Verdict};
 use steadfast_core::{BoxError, Error, Limit, OwnedOrigin, Phase, Scope};
 use tower::Service;
@@ -41,7 +41,8 @@ pub(super) struct Attempt<F, H, A> {
     pub(super) number: u32,
     /// The guard's state for it, unless it was refused.
     pub(super) guarded: Option<A>,
-    pub(super) link: Link,
+    /// The progress of its copy of the body.
+    pub(super) upload: Option<Upload>,
     pub(super) witness: Option<Witness>,
     /// `None` for a first attempt that went at once.
     pub(super) terms: Option<Box<Terms>>,
@@ -69,38 +70,40 @@ where
     ) -> Poll<Result<P::Output, Error>> {
         let mut index = 0;
         while let Some(attempt) = self.in_flight.get(index) {
+            let awaits_head = matches!(attempt.stage, Stage::InSlot | Stage::Boxed(_));
             let deadline = self.deadline_of(attempt.guarded.as_ref());
-            let polled = match attempt.stage {
-                Stage::InSlot | Stage::Boxed(_) => {
-                    self.poll_response(index, &deadline, slot.as_mut(), wake_at, cx)
-                }
-                _ => self.poll_rest(index, wake_at, cx),
+            let polled = match awaits_head {
+                true => self.poll_response(index, &deadline, slot.as_mut(), cx),
+                false => self.poll_rest(index, wake_at, cx),
             };
             let Poll::Ready(mut result) = polled else {
                 // The layers below count on a wake-up at this deadline, even if the poll has put it off.
                 (*wake_at, index) = (earliest(*wake_at, deadline.map(|deadline| deadline.at)), index + 1);
                 continue;
             };
-            if self.on_result(index, &mut result) {
+            if awaits_head && result.as_mut().is_ok_and(|held| self.read_head(index, held)) {
+                result.into_iter().for_each(|held| self.begin_buffering(index, held));
+            } else if self.on_result(index, &mut result) {
+                slot.set(None);
                 return Poll::Ready(result.map(P::release));
+            } else {
+                self.discard(result);
             }
-            self.discard(result);
         }
         Poll::Pending
     }
 
-    /// Ready with the response, buffered if the settings ask for that, or the error.
+    /// Ready with the response's head, or the error.
     #[inline]
     fn poll_response(
         &mut self,
         index: usize,
         deadline: &Option<Deadline>,
         mut slot: Pin<&mut Option<S::Future>>,
-        wake_at: &mut Option<Instant>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<P::Held, Error>> {
-        let Self { in_flight, context, facts, guard, account, history, .. } = self;
-        let Attempt { stage, guarded, link, witness, .. } = &mut in_flight[index];
+        let Self { in_flight, context, facts, guard, history, .. } = self;
+        let Attempt { stage, guarded, upload, witness, .. } = &mut in_flight[index];
         let future =
             if let Stage::Boxed(future) = stage { Some(future.as_mut()) } else { slot.as_mut().as_pin_mut() };
         let (future, guarded) = future.zip(guarded.as_mut()).expect("the attempt was sent");
@@ -108,25 +111,36 @@ where
             let _entered = G::enter(guarded);
             ready!(context.poll(future, deadline, cx))
         };
-        let response = result.map_err(|error| read_error(*facts, error.into(), link, witness.as_ref()));
+        let response = result
+            .map_err(|error| read_error(context, *facts, error.into(), upload.as_ref(), witness.as_ref()));
         if let Stage::InSlot = mem::replace(stage, Stage::Done) {
             slot.set(None);
         }
-        let mut held =
-            P::hold(*facts, guard.receive(guarded, response?, (*facts, context), history.attempts + 1));
-        context.read_response::<P, Req, G::Response>(*facts, &account.saved, witness.as_ref(), &mut held);
-        if account.settings().buffer_limit == 0 || P::is_stream(&held) {
-            return Poll::Ready(Ok(held));
-        }
-        guard.note_buffering(guarded);
+        Poll::Ready(Ok(P::hold(
+            *facts,
+            guard.receive(guarded, response?, (*facts, context), history.attempts + 1),
+        )))
+    }
+
+    /// Takes in the head of a response. Says whether the settings ask for its body to be buffered.
+    #[inline]
+    fn read_head(&self, index: usize, held: &mut P::Held) -> bool {
+        let witness = self.in_flight[index].witness.as_ref();
+        self.context.read_response::<P, Req, G::Response>(self.facts, &self.account.saved, witness, held);
+        self.account.settings().buffer_limit > 0 && !P::is_stream(held)
+    }
+
+    #[cold]
+    fn begin_buffering(&mut self, index: usize, held: P::Held) {
         // A layer above may cut the call short before the body has come.
         let endpoint = P::routed(&held).and_then(|routed| routed.endpoint.as_ref());
         self.share_hint(P::verdict(self.facts, &held).hint, endpoint, Instant::now());
-        self.in_flight[index].stage = Stage::Buffering(Box::new(held), 0);
-        self.poll_rest(index, wake_at, cx)
+        let Attempt { stage, guarded, .. } = &mut self.in_flight[index];
+        guarded.iter_mut().for_each(|guarded| self.guard.note_buffering(guarded));
+        *stage = Stage::Buffering(Box::new(held), 0);
     }
 
-    /// The same, for an attempt that is being buffered or has failed.
+    /// Ready with the result of an attempt that is being buffered or has failed.
     #[cold]
     fn poll_rest(
         &mut self,
@@ -142,7 +156,7 @@ where
                 self.guard.note_buffering(guarded);
             }
             let Poll::Ready(result) = poll else {
-                // The limit on a gap in the body may come before the deadline that the attempt had.
+                // A gap in the body may have a limit that comes before the deadline that the attempt had.
                 let deadline = self.context.due_within(G::deadline(guarded));
                 *wake_at = earliest(*wake_at, deadline.map(|deadline| deadline.at));
                 return Poll::Pending;
@@ -205,8 +219,14 @@ where
 }
 
 #[cold]
-fn read_error(facts: impl Facts, error: BoxError, link: &Link, witness: Option<&Witness>) -> Error {
-    let error = CallContext::read_error(facts, error, link, witness);
+fn read_error(
+    context: &CallContext,
+    facts: impl Facts,
+    error: BoxError,
+    upload: Option<&Upload>,
+    witness: Option<&Witness>,
+) -> Error {
+    let error = context.read_error(facts, error, upload, witness);
     // It may be the error of whatever fed the body, which proves nothing of this request.
-    if link.upload.as_ref().is_some_and(Upload::has_failed) { error.revised(Verdict::doubt) } else { error }
+    if upload.is_some_and(Upload::has_failed) { error.revised(Verdict::doubt) } else { error }
 }

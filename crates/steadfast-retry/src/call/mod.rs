@@ -13,7 +13,7 @@ use std::mem;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use steadfast_core::kit::{CallContext, Instant, Witness};
+use steadfast_core::kit::{CallContext, Instant, Routing, Witness};
 use steadfast_core::protocol::{Classify, Plan, Protocol, Repeat, Resend, Saved, TriedEndpoints};
 use steadfast_core::{BoxError, Error};
 use tower::Service;
@@ -32,7 +32,7 @@ mod result;
 mod send;
 
 use account::Account;
-use attempt::{Attempt, Stage};
+use attempt::Attempt;
 use next::Next;
 
 /// What a service knows of a call as it begins.
@@ -48,8 +48,6 @@ pub struct Start<P: Protocol<Req>, Req> {
     pub protocol: P,
     /// What the protocol knows of the request.
     pub facts: P::Facts,
-    /// The call's limits, and what the layers above say.
-    pub context: CallContext,
     /// The time.
     pub now: Instant,
 }
@@ -76,7 +74,14 @@ where
     guard: G,
     protocol: P,
     facts: P::Facts,
+    /// Its link is that of the latest attempt.
     context: CallContext,
+    /// The number that the layers above give its first attempt.
+    first_number: u32,
+    /// What they say of where it may go.
+    routing_above: Option<Arc<Routing>>,
+    /// One of them is following the service owner's policy, so this one must not as well.
+    is_planned_above: bool,
     /// Last, so that a dropped call counts as in flight until its attempts are gone.
     account: Account<P::Saved, Req>,
 }
@@ -87,26 +92,25 @@ where
     P: Resend<Req> + Classify<Req, G::Response>,
     G: Guard<P, Req, S::Response>,
 {
-    /// Gives the call, and the future of its first attempt if that could go at once.
+    /// A call on `service`, with a copy of `request` for any later attempts.
     #[inline]
-    pub(crate) fn start(
+    pub(crate) fn new(
         service: &mut S,
-        mut request: Req,
+        request: &mut Req,
         start: Start<P, Req>,
+        mut context: CallContext,
         guard: G,
-    ) -> (Box<Self>, Option<S::Future>) {
-        let Start { shared, settings: picked, service_id, protocol, mut facts, mut context, now } = start;
+    ) -> Box<Self> {
+        let Start { shared, settings: picked, service_id, protocol, mut facts, .. } = start;
         let settings = picked.as_deref().unwrap_or(&shared.settings);
         let mut options = settings.save;
         options.may_resend = settings.policy.max_retries > 0 || settings.hedging.is_some();
         if context.link.is_forbidden {
             options.repeatable = Some(false);
         }
-        let saved = protocol.save(&mut request, &mut facts, &options);
-        if saved.repeat() == Repeat::Forbidden {
-            context.forbid_repeats();
-        }
-        context.link.upload = saved.upload().or(context.link.upload.take());
+        let saved = protocol.save(request, &mut facts, &options);
+        let routing_above = context.link.routing.take();
+        let tried = routing_above.as_ref().map(|routing| routing.tried.clone());
         // Unlike `Box::new`, this allocates first, so the value can be built in place.
         let mut call = Box::write(
             Box::new_uninit(),
@@ -115,7 +119,7 @@ where
                 next: None,
                 draining: None,
                 history: History::default(),
-                tried: context.link.routing.as_ref().map(|routing| routing.tried.clone()),
+                tried,
                 raced_since: None,
                 ticket: None,
                 last_error: None,
@@ -124,31 +128,28 @@ where
                 guard,
                 protocol,
                 facts,
+                first_number: context.link.attempt.unwrap_or(1),
+                routing_above,
+                is_planned_above: context.link.follows_plan,
                 context,
                 account: Account::open(shared, picked, service_id, saved),
             },
         );
-        let mut first = None;
-        let unsent = if call.context.expired(now).is_none() && call.account.held_until(now) == Ok(None) {
-            let place = |future| {
-                first = Some(future);
-                Stage::InSlot
-            };
-            call.send(request, None, place, now, None).err().map(|(request, _)| request)
-        } else {
-            Some(request)
-        };
-        if let Some(request) = unsent {
-            call.hold_back(request, now);
+        let Self { context, account: Account { saved, .. }, .. } = &mut *call;
+        if saved.repeat() == Repeat::Forbidden {
+            context.forbid_repeats();
         }
-        (call, first)
+        context.link.follows_plan = saved.plan().is_some();
+        call.follow_upload();
+        call
     }
 
-    /// Has the first attempt wait for its turn.
-    #[cold]
-    fn hold_back(&mut self, request: Req, now: Instant) {
-        self.release_service();
-        self.next = Some(Box::new(Next::first(request, now)));
+    /// Has the time limits and the layers below go by the latest copy of the body.
+    #[inline]
+    fn follow_upload(&mut self) {
+        if let Some(upload) = self.account.saved.upload() {
+            self.context.link.upload = Some(upload);
+        }
     }
 
     /// Whether the request may be repeated, given what every layer's marks are known to say.
@@ -169,7 +170,7 @@ where
     /// The service owner's policy, unless a layer above is following it.
     #[inline]
     fn plan(&self) -> Option<&Plan> {
-        self.account.saved.plan().filter(|_| !self.context.link.follows_plan)
+        self.account.saved.plan().filter(|_| !self.is_planned_above)
     }
 
     fn with_policy<R>(&self, ask: impl FnOnce(&dyn Policy) -> R) -> R {

@@ -11,6 +11,7 @@ use tower::Service;
 
 use super::Call;
 use super::attempt::{Stage, Terms};
+use super::send::Launch;
 use crate::decide::{Destination, Retry, Safe, Situation, safe_to_repeat};
 use crate::guard::Guard;
 
@@ -53,8 +54,9 @@ impl<Req> Next<Req> {
     }
 
     /// A first attempt that could not go at once.
-    pub(super) fn first(request: Req, now: Instant) -> Self {
-        Self { request: Some(request), ..Self::at(now) }
+    #[cold]
+    pub(super) fn first(request: Req, now: Instant) -> Box<Self> {
+        Box::new(Self { request: Some(request), ..Self::at(now) })
     }
 
     pub(super) fn retry(retry: Retry, situation: &Situation) -> Self {
@@ -121,7 +123,7 @@ where
             true => self.poll_hedge(&mut next, now, wake_at, cx).map(Ok),
             false => self.poll_turn(&mut next, now, wake_at, cx).map_ok(Some),
         };
-        let request = match turn {
+        let mut request = match turn {
             Poll::Ready(Ok(Some(request))) => request,
             Poll::Ready(Ok(None)) => {
                 self.release_service();
@@ -132,25 +134,26 @@ where
                 return turn.map_ok(|_| ());
             }
         };
-        let place = |future| match slot.is_none() {
-            true => {
-                slot.set(Some(future));
-                Stage::InSlot
-            }
-            false => Stage::Boxed(Box::pin(future)),
-        };
         let passes = next.admission.as_mut().map(Admission::take_passes).unwrap_or_default();
         let terms = Terms { passes, endpoint: next.terms.endpoint.clone(), ..next.terms };
-        let Err((request, again)) = self.send(request, Some(Box::new(terms)), place, now, Some(cx)) else {
-            return Poll::Ready(Ok(()));
-        };
-        self.release_service();
-        if next.is_hedge {
-            return Poll::Pending;
+        match self.launch(&mut request, Some(Box::new(terms)), now, Some(cx)) {
+            Launch::Go if slot.is_none() => slot.set(Some(self.send(request))),
+            Launch::Go => {
+                let (stage, last) = (Stage::Boxed(Box::pin(self.send(request))), self.in_flight.len() - 1);
+                self.in_flight[last].stage = stage;
+            }
+            Launch::Refused => self.release_service(),
+            Launch::Later(again) => {
+                self.release_service();
+                if next.is_hedge {
+                    return Poll::Pending;
+                }
+                next.request = Some(request);
+                self.next = Some(next);
+                return wait_until(again, wake_at);
+            }
         }
-        next.request = Some(request);
-        self.next = Some(next);
-        wait_until(again, wake_at)
+        Poll::Ready(Ok(()))
     }
 
     /// Ready with the request once its delay is over, its scopes let it go, and the service is ready.
@@ -276,7 +279,9 @@ where
     }
 
     fn restore(&mut self) -> Option<Req> {
-        self.account.saved.restore(Resending { previous_attempts: self.history.counted() })
+        let request = self.account.saved.restore(Resending { previous_attempts: self.history.counted() })?;
+        self.follow_upload();
+        Some(request)
     }
 
     /// What makes it safe to hedge this call, if it is hedged at all.

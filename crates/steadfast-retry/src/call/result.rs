@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use steadfast_core::kit::{Instant, after};
-use steadfast_core::protocol::{Advice, Classify, Health, Resend, Saved, TriedEndpoints, Verdict};
+use steadfast_core::protocol::{Advice, Classify, Delivery, Health, Resend, Saved, TriedEndpoints, Verdict};
 use steadfast_core::{BoxError, Error, ErrorKind, EventKind, GaveUp, OwnedOrigin};
 use tower::Service;
 
@@ -50,7 +50,10 @@ where
     fn plain_success(&self, held: &P::Held) -> Option<Verdict> {
         let verdict = P::verdict(self.facts, held);
         let is_alone = self.raced_since.is_none() && self.account.saved.throttle().is_none();
-        let is_plain = verdict.settles() && verdict.health == Health::Success && verdict.hint.is_none();
+        let is_plain = verdict.delivery == Delivery::Succeeded
+            && !verdict.diverted
+            && verdict.health == Health::Success
+            && verdict.hint.is_none();
         (is_alone && is_plain && !self.protocol.has_classifier() && P::report(held).is_none())
             .then_some(verdict)
     }

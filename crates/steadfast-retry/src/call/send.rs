@@ -4,13 +4,24 @@ use std::sync::Arc;
 use std::task::Context;
 
 use steadfast_core::BoxError;
-use steadfast_core::kit::{Instant, Link, Routing};
+use steadfast_core::kit::{Instant, Routing};
 use steadfast_core::protocol::{Classify, Repeat, Resend, Saved};
 use tower::Service;
 
 use super::Call;
 use super::attempt::{Attempt, Stage, Terms};
+use super::next::Next;
 use crate::guard::{Admit, Guard, Sending};
+
+/// What the guard has said of an attempt.
+pub(super) enum Launch {
+    /// It counts as in flight, and must now be [sent](Call::send).
+    Go,
+    /// It counts as in flight, and has failed.
+    Refused,
+    /// It must ask again by then.
+    Later(Instant),
+}
 
 impl<S, P, Req, G> Call<S, P, Req, G>
 where
@@ -18,76 +29,85 @@ where
     P: Resend<Req> + Classify<Req, G::Response>,
     G: Guard<P, Req, S::Response>,
 {
-    /// Sends an attempt on the service, which must be ready, and has `place` keep its future. If the guard
-    /// has it wait, this gives the request back, and when to try again.
+    /// Sends the first attempt, or else has it wait for its turn.
     #[inline]
-    pub(super) fn send(
+    pub(crate) fn send_first(&mut self, mut request: Req, now: Instant) -> Option<S::Future> {
+        let is_free = self.context.expired(now).is_none() && self.account.held_until(now) == Ok(None);
+        match is_free.then(|| self.launch(&mut request, None, now, None)) {
+            Some(Launch::Go) => return Some(self.send(request)),
+            Some(Launch::Refused) => {}
+            Some(Launch::Later(_)) | None => self.next = Some(Next::first(request, now)),
+        }
+        self.release_service();
+        None
+    }
+
+    /// Gets an attempt ready to go, if the guard lets it.
+    #[inline]
+    pub(super) fn launch(
         &mut self,
-        mut request: Req,
+        request: &mut Req,
         terms: Option<Box<Terms>>,
-        place: impl FnOnce(S::Future) -> Stage<S::Future, P::Held>,
         now: Instant,
         cx: Option<&mut Context<'_>>,
-    ) -> Result<(), (Req, Instant)> {
+    ) -> Launch {
         let may_hedge = self.safe_to_hedge().is_some();
-        let (link, due) = (self.link(terms.as_deref(), may_hedge), self.context.due());
-        let (saved, protocol) = (&self.account.saved, (&self.protocol, self.facts));
-        let could_retry = matches!(saved.repeat(), Repeat::Safe | Repeat::Keyed)
+        self.update_link(terms.as_deref(), may_hedge);
+        let (saved, context) = (&self.account.saved, &self.context);
+        let could_retry = matches!(self.repeat(), Repeat::Safe | Repeat::Keyed)
             && saved.is_replayable()
             && saved.plan().is_none()
             // With no other limit, even the last attempt needs one.
-            && (self.history.retries < self.account.settings().policy.max_retries || due.is_none());
-        let sending = Sending { protocol, request: &mut request, due: &due, link: &link, could_retry, now };
-        let mut witness = None;
-        let (stage, guarded) = match self.guard.admit(sending, cx) {
-            Ok(Admit::Later(again)) => return Err((request, again)),
+            && (self.history.retries < self.account.settings().policy.max_retries || context.due().is_none());
+        let sending = Sending { protocol: (&self.protocol, self.facts), request, context, could_retry, now };
+        let (launch, stage, guarded, witness) = match self.guard.admit(sending, cx) {
             Ok(Admit::Now(guarded)) => {
-                let (deadline, entered) = (self.deadline_of(Some(&guarded)), G::enter(&guarded));
-                let future =
-                    self.context.send(protocol, &mut self.service, request, (&link, &deadline), &mut witness);
-                drop(entered);
-                (place(future), Some(guarded))
+                (Launch::Go, Stage::InSlot, Some(guarded), context.mark(&self.protocol, self.facts, request))
             }
-            Err(error) => {
-                self.release_service();
-                (Stage::Failed(error), None)
-            }
+            Ok(Admit::Later(again)) => return Launch::Later(again),
+            Err(error) => (Launch::Refused, Stage::Failed(error), None, None),
         };
         self.history.launched += 1;
         self.account.has_unspent_token = false;
-        self.in_flight.push(Attempt { stage, number: self.history.launched, guarded, link, witness, terms });
+        let (number, upload) = (self.history.launched, context.link.upload.clone());
+        self.in_flight.push(Attempt { stage, number, guarded, upload, witness, terms });
         if may_hedge {
             self.schedule_hedge(now);
         }
-        Ok(())
+        launch
     }
 
-    /// What the layers below are told of the attempt that is about to go.
+    /// Sends the attempt that was just launched. The service must be ready.
     #[inline]
-    fn link(&mut self, terms: Option<&Terms>, may_hedge: bool) -> Link {
+    pub(super) fn send(&mut self, request: Req) -> S::Future {
+        let Some(Attempt { guarded: Some(guarded), witness, .. }) = self.in_flight.last_mut() else {
+            unreachable!("an attempt was launched")
+        };
+        let _entered = G::enter(guarded);
+        self.context.call(&mut self.service, request, self.facts, G::deadline(guarded), witness)
+    }
+
+    /// Sets what the layers below are told of the attempt that is about to go.
+    #[inline]
+    fn update_link(&mut self, terms: Option<&Terms>, may_hedge: bool) {
         let needs_routing = self.history.launched > 0
             || may_hedge
-            || self.account.saved.repeat() == Repeat::Keyed
+            || self.repeat() == Repeat::Keyed
             || !self.account.holds().is_quiet()
+            || self.routing_above.is_some()
             || self.context.link.routing.is_some();
-        let routing = needs_routing.then(|| self.routing(terms));
-        let (above, saved) = (&self.context.link, &self.account.saved);
-        Link {
-            attempt: Some(above.attempt.unwrap_or(1).saturating_add(self.history.launched)),
-            may_take_effect: above.may_take_effect,
-            is_forbidden: above.is_forbidden,
-            outermost: above.outermost.clone(),
-            has_queued: above.has_queued || self.ticket.is_some(),
-            follows_plan: saved.plan().is_some(),
-            upload: saved.upload().or_else(|| above.upload.clone()),
-            routing,
+        if needs_routing {
+            self.context.link.routing = Some(self.routing(terms));
         }
+        self.context.link.attempt = Some(self.first_number.saturating_add(self.history.launched));
+        self.context.link.has_queued |= self.ticket.is_some();
     }
 
     /// What a failover service below must know of it.
     #[cold]
     fn routing(&mut self, terms: Option<&Terms>) -> Arc<Routing> {
-        let (above, saved) = (self.context.link.routing.as_deref(), &self.account.saved);
+        let above = self.routing_above.as_deref();
+        let is_repeatable = self.repeat() == Repeat::Safe && self.account.saved.is_replayable();
         let holds = self.account.endpoint_holds(terms.and_then(|terms| terms.endpoint.clone()));
         let tried = self.tried.get_or_insert_default();
         // After a redirect, say. The record must go on showing where that earlier request, and its key, went.
@@ -99,7 +119,7 @@ where
             tried: tried.clone(),
             untried_only: terms.is_some_and(|terms| terms.untried_only)
                 || above.is_some_and(|above| above.untried_only),
-            is_repeatable: saved.repeat() == Repeat::Safe && saved.is_replayable(),
+            is_repeatable,
             holds: holds.or_else(|| above?.holds.clone()),
         })
     }

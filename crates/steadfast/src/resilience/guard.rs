@@ -75,13 +75,13 @@ where
         sending: Sending<'_, P, Req>,
         cx: Option<&mut Context<'_>>,
     ) -> Result<Admit<Self::Attempt>, Error> {
-        let Sending { protocol: (protocol, facts), request, due, link, could_retry, now } = sending;
-        if link.is_resend() {
+        let Sending { protocol: (protocol, facts), request, context, could_retry, now } = sending;
+        if context.link.is_resend() {
             self.reloaded = self.parts.pick_for(protocol, request);
         }
         let breakers = (&self.parts.breakers, self.latest().map(|picked| picked.breaker.clone()));
-        let mut permit = Permit::new(breakers, self.service_id, (protocol, facts, request), (link, due), now);
-        if let Some(again) = self.waiting.acquire(&mut permit, now, due, cx)? {
+        let mut permit = Permit::new(breakers, self.service_id, (protocol, facts, request), context, now);
+        if let Some(again) = self.waiting.acquire(&mut permit, now, context, cx)? {
             return Ok(Admit::Later(again));
         }
         let sent = self.parts.connections.send(permit.target(), now, || protocol.capture_connection(request));

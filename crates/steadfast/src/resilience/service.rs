@@ -103,7 +103,7 @@ where
         }
         let (is_patient, (retry_id, service_id)) = (Protection::<P>::is_patient(settings.limit), self.ids);
         let (shared, settings) = (parts.retries.clone(), picked.as_ref().map(|picked| picked.retry.clone()));
-        let start = Start { shared, settings, service_id: retry_id, protocol, facts, context, now };
+        let start = Start { shared, settings, service_id: retry_id, protocol, facts, now };
         let (breaker_protocol, waiting) = (self.breaker_protocol.clone(), Waiting::default());
         let guard = Protection {
             parts,
@@ -115,7 +115,7 @@ where
             is_patient,
             waiting,
         };
-        ResilienceFuture { attempts: Attempts::start(&mut self.inner, request, start, guard) }
+        ResilienceFuture { attempts: Attempts::start(&mut self.inner, request, start, context, guard) }
     }
 }
 
