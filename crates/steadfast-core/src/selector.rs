@@ -224,9 +224,10 @@ fn route_readings(route: &str) -> Vec<Filter> {
     let mut filters = target_readings(&methods, target);
 
     // What looks like a fragment or an empty query may be a placeholder: `/orders/#{id}`, `/orders/?/pay`.
-    let with_braces = target.replace("#{", "{").replace("/?/", "/{}/");
-    let with_braces =
-        with_braces.strip_suffix("/?").map_or(with_braces.clone(), |rest| format!("{rest}/{{}}"));
+    let mut with_braces = target.replace("#{", "{").replace("/?/", "/{}/");
+    if with_braces.ends_with("/?") {
+        with_braces.replace_range(with_braces.len() - 1.., "{}");
+    }
     if with_braces != target {
         filters.extend(target_readings(&methods, &with_braces));
     }

@@ -201,7 +201,10 @@ fn wait(text: &str, unit: Duration, headers: &HeaderMap) -> Option<Duration> {
     if let Some(number) = number(text) {
         return Some(wait_from_number(number, unit, headers));
     }
-    http_date(text).or_else(|| rfc3339(text)).map(|time| until(time, headers)).or_else(|| duration(text))
+    http_date(text)
+        .or_else(|| rfc3339(text))
+        .map(|time| until(time, headers))
+        .or_else(|| parse_duration(text))
 }
 
 /// A number of `unit`s, or epoch seconds or milliseconds. It is rounded up, so as never to be early.
@@ -219,7 +222,7 @@ fn number(text: &str) -> Option<f64> {
 }
 
 /// A duration with units, such as `6m0s`. humantime gets a term at a time, since its own sum can panic.
-fn duration(text: &str) -> Option<Duration> {
+pub fn parse_duration(text: &str) -> Option<Duration> {
     let terms =
         text.as_bytes().chunk_by(|one, next| !one.is_ascii_alphabetic() || next.is_ascii_alphabetic());
     let terms = terms.map(|term| humantime::parse_duration(str::from_utf8(term).ok()?).ok());

@@ -53,6 +53,7 @@ pub mod kit {
     pub use tower_http::classify::ClassifyResponse;
 
     pub use crate::grpc::wire::is_grpc;
+    pub use crate::hint::parse_duration;
     pub use crate::inbound::{for_server, receive};
     #[cfg(feature = "reqwest")]
     pub use crate::{

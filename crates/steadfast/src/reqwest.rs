@@ -31,7 +31,7 @@ use reqwest_middleware::{ClientBuilder, Middleware, Next};
 use steadfast_core::kit::Lock;
 use steadfast_core::protocol::Verdict;
 use steadfast_core::{BoxError, Error};
-use steadfast_http::kit::{RequestWithExtensions, send_through};
+use steadfast_http::kit::{RequestWithExtensions, send_through, steadfast_cause};
 pub use steadfast_http::reqwest::Client;
 use tower::ServiceExt;
 
@@ -70,9 +70,7 @@ impl ErrorExt for reqwest_middleware::Error {
 
 impl ErrorExt for ::reqwest::Error {
     fn steadfast(&self) -> Option<&Error> {
-        // Under any other kind, it would be the error of the download that fed the request's body.
-        let first = std::error::Error::source(self).filter(|_| self.is_decode() || self.is_body());
-        std::iter::successors(first, |cause| (*cause).source()).find_map(|cause| cause.downcast_ref())
+        steadfast_cause(self)
     }
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::de::{self, MapAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_path_to_error::{Path, Segment};
+use steadfast_http::kit::parse_duration;
 
 /// A duration with a unit.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -37,7 +38,7 @@ impl Visitor<'_> for TimeVisitor {
         // humantime would take a bare "0", and "5M" may mean minutes or months.
         let misleading =
             text.parse::<f64>().is_ok() || text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");
-        match duration(&text.to_ascii_lowercase()).filter(|_| !misleading) {
+        match parse_duration(&text.to_ascii_lowercase()).filter(|_| !misleading) {
             Some(Duration::ZERO) if self.is_limit => {
                 Err(E::custom(r#"a limit of zero would fail every call; "off" removes the limit"#))
             }
@@ -45,14 +46,6 @@ impl Visitor<'_> for TimeVisitor {
             None => Err(E::invalid_value(Unexpected::Str(text), &self)),
         }
     }
-}
-
-/// humantime gets a term at a time, since its own sum can panic.
-fn duration(text: &str) -> Option<Duration> {
-    let terms =
-        text.as_bytes().chunk_by(|one, next| !one.is_ascii_alphabetic() || next.is_ascii_alphabetic());
-    let terms = terms.map(|term| humantime::parse_duration(str::from_utf8(term).ok()?).ok());
-    terms.reduce(|sum, term| Some(sum?.saturating_add(term?)))?
 }
 
 impl<'de> Deserialize<'de> for Time {
@@ -282,6 +275,6 @@ mod tests {
 
     #[test]
     fn a_duration_too_long_to_hold_saturates() {
-        assert_eq!(duration("18446744073709551615s 1000ms"), Some(Duration::MAX));
+        assert_eq!(parse_duration("18446744073709551615s 1000ms"), Some(Duration::MAX));
     }
 }
