@@ -20,7 +20,7 @@ use steadfast_core::protocol::Alternative;
 use steadfast_core::{BreakerState, RouteKey};
 
 use crate::circuit::{Blocked, Caller, Circuit, Failure, Fault, Step, Ticket};
-use crate::routes::{self, Resource, Words};
+use crate::routes::{Patterns, Resource, Words};
 
 const SPREAD: usize = 5;
 const MAX_ROUTES: usize = 64;
@@ -43,13 +43,6 @@ pub(crate) struct Tree {
     routes: BTreeMap<RouteKey, Node>,
 }
 
-/// A request's chain. `None` stands for the origin, which comes first.
-type Chain = Vec<Option<String>>;
-
-fn chain(resource: Option<Resource<'_>>) -> Chain {
-    std::iter::once(None).chain(resource.into_iter().flat_map(routes::patterns).map(Some)).collect()
-}
-
 impl Node {
     fn new(route: Option<RouteKey>, parent: Option<String>, now: Instant) -> Self {
         Self {
@@ -67,17 +60,24 @@ impl Tree {
         Self { origin: Node::new(None, None, now), routes: BTreeMap::new() }
     }
 
-    /// The chain, as far as any circuit on it could exist.
-    fn known_chain(&self, resource: Option<Resource<'_>>) -> Chain {
-        chain(resource.filter(|_| !self.routes.is_empty()))
+    /// The request's patterns, unless no route has a circuit or none of the circuits `matters`.
+    fn patterns(&self, resource: Option<Resource<'_>>, matters: impl FnMut(&Node) -> bool) -> Patterns {
+        resource
+            .filter(|_| !self.routes.is_empty() && self.nodes().any(matters))
+            .map(Patterns::of)
+            .unwrap_or_default()
     }
 
-    fn get(&self, link: &Option<String>) -> Option<&Node> {
-        link.as_deref().map_or(Some(&self.origin), |pattern| self.routes.get(pattern))
+    fn nodes(&self) -> impl Iterator<Item = &Node> {
+        std::iter::once(&self.origin).chain(self.routes.values())
     }
 
-    fn get_mut(&mut self, link: &Option<String>) -> Option<&mut Node> {
-        link.as_deref().map_or(Some(&mut self.origin), |pattern| self.routes.get_mut(pattern))
+    fn get(&self, link: Option<&str>) -> Option<&Node> {
+        link.map_or(Some(&self.origin), |pattern| self.routes.get(pattern))
+    }
+
+    fn get_mut(&mut self, link: Option<&str>) -> Option<&mut Node> {
+        link.map_or(Some(&mut self.origin), |pattern| self.routes.get_mut(pattern))
     }
 
     /// Lets a call through, or says when to ask again.
@@ -87,8 +87,9 @@ impl Tree {
         caller: Caller,
         step: &mut Step<'_>,
     ) -> Result<Ticket, Blocked> {
-        let (chain, mut to_probe) = (self.known_chain(resource), Vec::new());
-        for (depth, link) in chain.iter().enumerate() {
+        let patterns = self.patterns(resource, |node| node.circuit.is_tripped());
+        let (chain, mut to_probe) = (patterns.chain(), Vec::new());
+        for (depth, &link) in chain.iter().enumerate() {
             let Some(Node { circuit, words, .. }) = self.get_mut(link) else { continue };
             match circuit.check(caller, step) {
                 Ok(()) => to_probe.extend(circuit.is_tripped().then_some(link)),
@@ -96,17 +97,18 @@ impl Tree {
                 Err(blocked) => {
                     let may_be_partial =
                         circuit.is_tripped() && circuit.last_fault() != Some(Fault::Unreachable);
-                    let is_unlike = resource.is_some_and(|resource| !words.are_all_in(&Words::of(resource)));
+                    let is_unlike =
+                        || resource.is_some_and(|resource| !words.are_all_in(&Words::of(resource)));
                     if !may_be_partial
                         || caller.has_alternative
-                        || !(is_unlike || self.is_unexplored(&chain[depth..]))
+                        || !(is_unlike() || self.is_unexplored(&chain[depth..]))
                     {
                         return Err(blocked);
                     }
                 }
             }
         }
-        for link in &to_probe {
+        for &link in &to_probe {
             self.get_mut(link).into_iter().for_each(|node| node.circuit.send_probe(step));
         }
         Ok(Ticket {
@@ -116,20 +118,23 @@ impl Tree {
     }
 
     /// Rule 3: whether `chain` leaves the failing circuits at a place where few others have failed.
-    fn is_unexplored(&self, chain: &[Option<String>]) -> bool {
+    fn is_unexplored(&self, chain: &[Option<&str>]) -> bool {
         let is_failing = |node: &Node| node.failing_since.is_some();
-        chain.array_windows().find(|[_, child]| !self.get(child).is_some_and(is_failing)).is_some_and(
+        chain.array_windows().find(|[_, child]| !self.get(*child).is_some_and(is_failing)).is_some_and(
             |[parent, _]| {
-                self.routes.values().filter(|node| node.parent == *parent && is_failing(node)).count()
+                self.routes
+                    .values()
+                    .filter(|node| node.parent.as_deref() == *parent && is_failing(node))
+                    .count()
                     < SPREAD
             },
         )
     }
 
     fn for_each(&mut self, resource: Option<Resource<'_>>, mut visit: impl FnMut(&mut Node)) {
-        self.known_chain(resource)
-            .iter()
-            .for_each(|link| self.get_mut(link).into_iter().for_each(&mut visit));
+        for link in self.patterns(resource, |_| true).chain() {
+            self.get_mut(link).into_iter().for_each(&mut visit);
+        }
     }
 
     pub(crate) fn waive(&mut self, resource: Option<Resource<'_>>, ticket: Ticket, step: &mut Step<'_>) {
@@ -156,13 +161,14 @@ impl Tree {
         failure: Failure,
         step: &mut Step<'_>,
     ) {
-        let mut chain = chain(resource);
+        let patterns = resource.map(Patterns::of).unwrap_or_default();
+        let mut chain = patterns.chain();
         if failure.fault == Fault::Unreachable {
             chain.drain(1..).for_each(|link| {
-                self.get_mut(&link).into_iter().for_each(|node| node.circuit.waive(ticket, step))
+                self.get_mut(link).into_iter().for_each(|node| node.circuit.waive(ticket, step))
             });
         }
-        let circuits = || chain.iter().filter_map(|link| Some(&self.get(link)?.circuit));
+        let circuits = || chain.iter().filter_map(|link| Some(&self.get(*link)?.circuit));
         if circuits().any(|circuit| {
             !circuit.is_tripped() && (circuit.is_stale(ticket) || circuit.state != BreakerState::Closed)
         }) {
@@ -171,10 +177,10 @@ impl Tree {
         }
         self.grow(&chain, step.now);
         let (words, mut is_excused, mut widest) = (resource.map(Words::of).unwrap_or_default(), false, None);
-        for (depth, link) in chain.iter().enumerate().rev() {
+        for (depth, &link) in chain.iter().enumerate().rev() {
             let parent_successes = chain[..depth]
                 .last()
-                .and_then(|parent| self.get(parent))
+                .and_then(|parent| self.get(*parent))
                 .map_or(0, |parent| parent.successes);
             let Some(node) = self.get_mut(link) else { continue };
             if node.circuit.is_tripped() {
@@ -197,9 +203,9 @@ impl Tree {
     }
 
     /// Gives every link of `chain` a circuit, in place of those that matter least.
-    fn grow(&mut self, chain: &[Option<String>], now: Instant) {
+    fn grow(&mut self, chain: &[Option<&str>], now: Instant) {
         for [parent, link] in chain.array_windows() {
-            let Some(pattern) = link.as_deref().filter(|pattern| !self.routes.contains_key(*pattern)) else {
+            let Some(pattern) = link.filter(|pattern| !self.routes.contains_key(*pattern)) else {
                 continue;
             };
             self.routes.retain(|key, node| node.circuit.worth(now) != Worth::Idle || is_in(chain, key));
@@ -211,7 +217,7 @@ impl Tree {
                 self.routes.remove(&least);
             }
             let key = RouteKey::new(pattern);
-            self.routes.insert(key.clone(), Node::new(Some(key), parent.clone(), now));
+            self.routes.insert(key.clone(), Node::new(Some(key), parent.map(String::from), now));
         }
     }
 
@@ -220,7 +226,7 @@ impl Tree {
         let doubts = |node: &Node| {
             node.failing_since.is_some() && node.circuit.last_fault() == Some(Fault::BrokenBody)
         };
-        self.known_chain(resource).iter().filter_map(|link| self.get(link)).any(doubts)
+        self.patterns(resource, doubts).chain().into_iter().filter_map(|link| self.get(link)).any(doubts)
     }
 
     /// How good a place it is to send the request to.
@@ -232,8 +238,9 @@ impl Tree {
             BreakerState::Closed | BreakerState::ForcedClosed => Alternative::Healthy,
             _ => Alternative::None,
         };
-        self.known_chain(resource)
-            .iter()
+        self.patterns(resource, |_| true)
+            .chain()
+            .into_iter()
             .filter_map(|link| self.get(link))
             .map(availability)
             .min()
@@ -261,15 +268,16 @@ impl Tree {
     }
 }
 
-fn is_in(chain: &[Option<String>], key: &RouteKey) -> bool {
-    chain.iter().any(|link| link.as_deref() == Some(key.pattern()))
+fn is_in(chain: &[Option<&str>], key: &RouteKey) -> bool {
+    chain.contains(&Some(key.pattern()))
 }
 
 impl Entry for Tree {
     fn worth(&self, now: Instant) -> Worth {
-        let mut worths =
-            std::iter::once(&self.origin).chain(self.routes.values()).map(|node| node.circuit.worth(now));
-        worths.find(|worth| *worth != Worth::Idle).unwrap_or(Worth::Idle)
+        self.nodes()
+            .map(|node| node.circuit.worth(now))
+            .find(|worth| *worth != Worth::Idle)
+            .unwrap_or(Worth::Idle)
     }
 }
 
