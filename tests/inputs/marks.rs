@@ -42,6 +42,18 @@ async fn a_forbidding_mark_takes_any_routers_placeholders() {
     .await;
 }
 
+/// hyper sends a path as it is, and some servers resolve `..` while others take it for a name.
+#[tokio::test(start_paused = true)]
+async fn a_forbidding_mark_covers_a_path_with_dot_segments_however_the_server_reads_it() {
+    assert_forbids(&[
+        ("PUT /orders/{id}", "PUT /v1/../orders/7", "PUT /orders/../notes/7"),
+        ("PUT /orders/{id}", "PUT /v1/%2E%2e/orders/7", "PUT /v1/.../orders/7"),
+        ("PUT /orders/{id}", "PUT /../../orders/7", "PUT /orders/7/.."),
+        ("PUT /files/*", "PUT /files/../a", "PUT /notes/../a"),
+    ])
+    .await;
+}
+
 /// A failover endpoint adds its base path after the marks have been read.
 #[tokio::test(start_paused = true)]
 async fn a_forbidding_mark_may_include_the_base_path_that_a_request_with_no_host_is_given_later() {

@@ -20,6 +20,7 @@ pub(crate) enum Token {
 }
 
 impl Token {
+    #[inline]
     pub(crate) fn accepts(self, byte: u8) -> bool {
         match self {
             Self::Byte(own) => own == byte,
@@ -153,6 +154,18 @@ pub(crate) fn normalized(path: &str) -> impl Iterator<Item = u8> {
     path.split('/')
         .filter(|segment| is_significant(segment))
         .flat_map(|segment| decoded(segment).chain(*b"/"))
+}
+
+/// If `path` has a `..` segment: the path that it comes to on a server which resolves those.
+pub(crate) fn resolved(path: &str) -> Option<String> {
+    let is_up = |segment: &str| segment.starts_with(['.', '%']) && decoded(segment).eq(*b"..");
+    (path.contains("/..") || path.contains('%')).then_some(())?;
+    path.split('/').find(|segment| is_up(segment))?;
+    let mut kept = Vec::new();
+    for segment in path.split('/').filter(|segment| is_significant(segment)) {
+        if is_up(segment) { _ = kept.pop() } else { kept.push(segment) }
+    }
+    Some(kept.join("/"))
 }
 
 fn is_significant(segment: &str) -> bool {

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use smallvec::SmallVec;
 
 use crate::origin::Origin;
-use crate::pattern::{Pattern, Token, normalized, verbatim};
+use crate::pattern::{Pattern, Token, normalized, resolved, verbatim};
 use crate::selector::{Filter, Methods, Selector, Site};
 
 /// The nodes that fit a path so far. It allocates only if more than 32 do at once.
@@ -34,10 +34,11 @@ struct Roots {
 
 #[derive(Clone, Debug)]
 struct Node<T> {
-    /// The token that leads here, if it can take further bytes.
-    repeats: Option<Token>,
-    /// At most one for each byte and each kind of wildcard.
-    children: Vec<(Token, usize)>,
+    /// Where a byte can lead: at most one step for each byte and each kind of wildcard. A wildcard that led
+    /// here can take further bytes, and so leads back.
+    steps: Vec<(Token, usize)>,
+    /// The node after a `*`, which may match nothing.
+    star: Option<usize>,
     /// The entries whose pattern ends here.
     values: Vec<(Methods, T)>,
 }
@@ -63,7 +64,10 @@ impl<T> RouteIndex<T> {
         for token in pattern.tokens {
             at = self.child(at, token).unwrap_or_else(|| {
                 let child = add_node(&mut self.nodes, token.repeats().then_some(token));
-                self.nodes[at].children.push((token, child));
+                match token {
+                    Token::Any => self.nodes[at].star = Some(child),
+                    _ => self.nodes[at].steps.push((token, child)),
+                }
                 child
             });
         }
@@ -77,14 +81,19 @@ impl<T> RouteIndex<T> {
         method: &'m str,
         path: &str,
     ) -> impl Iterator<Item = &'a T> + use<'a, 'm, T> {
-        let mut ends = self.walk(&self.verbatim, origin, verbatim(path));
-        ends.extend(self.walk(&self.normalized, origin, normalized(path)));
+        let mut ends = Active::new();
+        self.walk(&self.verbatim, origin, verbatim(path), &mut ends);
+        self.walk(&self.normalized, origin, normalized(path), &mut ends);
+        if let Some(path) = resolved(path) {
+            self.walk(&self.normalized, origin, normalized(&path), &mut ends);
+            deduplicate(&mut ends);
+        }
         let entries = ends.into_iter().flat_map(|at| &self.nodes[at].values);
         entries.filter(move |(methods, _)| methods.allow(method)).map(|(_, value)| value)
     }
 
-    /// The nodes that all of `path` leads to.
-    fn walk(&self, roots: &Roots, origin: Origin<'_>, path: impl Iterator<Item = u8>) -> Active {
+    /// Adds to `ends` the nodes that all of `path` leads to.
+    fn walk(&self, roots: &Roots, origin: Origin<'_>, path: impl Iterator<Item = u8>, ends: &mut Active) {
         let (mut active, mut next) = (&mut Active::new(), &mut Active::new());
         if let Some(root) = roots.anywhere {
             self.enter(root, active);
@@ -97,36 +106,45 @@ impl<T> RouteIndex<T> {
         }
         for byte in path {
             if active.is_empty() {
-                break;
+                return;
             }
-            for &at in active.iter() {
-                let node = &self.nodes[at];
-                let steps = node.children.iter().copied().chain(node.repeats.map(|token| (token, at)));
-                for (_, to) in steps.filter(|(token, _)| token.accepts(byte)) {
+            for &(token, to) in active.iter().flat_map(|at| &self.nodes[*at].steps) {
+                if token.accepts(byte) {
                     self.enter(to, next);
                 }
             }
             // Following each node once is what keeps a hostile path from taking exponential time.
-            next.sort_unstable();
-            next.dedup();
+            deduplicate(next);
             std::mem::swap(&mut active, &mut next);
             next.clear();
         }
-        std::mem::take(active)
+        ends.extend(active.iter());
     }
 
-    /// Makes a node active, and those that follow it by a `*`, which may match nothing.
+    /// Makes a node active, and those that follow it by a `*`.
+    #[inline]
     fn enter(&self, at: usize, active: &mut Active) {
-        active.extend(std::iter::successors(Some(at), |at| self.child(*at, Token::Any)));
+        std::iter::successors(Some(at), |at| self.nodes[*at].star).for_each(|at| active.push(at));
     }
 
     fn child(&self, at: usize, token: Token) -> Option<usize> {
-        self.nodes[at].children.iter().find(|(own, _)| *own == token).map(|(_, child)| *child)
+        let Node { steps, star, .. } = &self.nodes[at];
+        let step = steps.iter().find(|(own, to)| *own == token && *to != at);
+        if token == Token::Any { *star } else { step.map(|(_, child)| *child) }
+    }
+}
+
+#[inline]
+fn deduplicate(nodes: &mut Active) {
+    if nodes.len() > 1 {
+        nodes.sort_unstable();
+        nodes.dedup();
     }
 }
 
 fn add_node<T>(nodes: &mut Vec<Node<T>>, repeats: Option<Token>) -> usize {
-    nodes.push(Node { repeats, children: Vec::new(), values: Vec::new() });
+    let steps = repeats.map(|token| (token, nodes.len())).into_iter().collect();
+    nodes.push(Node { steps, star: None, values: Vec::new() });
     nodes.len() - 1
 }
 
