@@ -12,7 +12,7 @@ use steadfast_core::Report;
 
 use super::{verdict, wire};
 use crate::facts::HttpFacts;
-use crate::head::Head;
+use crate::head::{Head, header};
 
 pub(super) static NAME: HeaderName = HeaderName::from_static("steadfast-report");
 
@@ -54,7 +54,9 @@ impl Stamp {
 }
 
 fn erase(metadata: &mut HeaderMap) {
-    metadata.remove(&NAME);
+    if header(metadata, &NAME).is_some() {
+        metadata.remove(&NAME);
+    }
 }
 
 pub(super) fn write(metadata: &mut HeaderMap, report: Report) {

@@ -6,6 +6,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use steadfast_core::kit::FOREVER;
 
+use crate::head::header;
+
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
@@ -49,7 +51,7 @@ pub(crate) enum Flavor {
 }
 
 pub(crate) fn flavor(headers: &HeaderMap) -> Flavor {
-    let content_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let content_type = header(headers, &CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
     match after_prefix(content_type, b"application/grpc") {
         Some([] | [b'+' | b';', ..]) => Flavor::Grpc,
         Some(rest) if after_prefix(rest, b"-web-text").is_some() => Flavor::GrpcWebText,
@@ -71,7 +73,7 @@ pub fn is_grpc(headers: &HeaderMap) -> bool {
 
 /// The `grpc-status`, if there is one. A value that is no code is UNKNOWN, as tonic has it.
 pub(crate) fn status(headers: &HeaderMap) -> Option<u8> {
-    Some(match *headers.get(&STATUS)?.as_bytes() {
+    Some(match *header(headers, &STATUS)?.as_bytes() {
         [digit @ b'0'..=b'9'] => digit - b'0',
         [b'1', digit @ b'0'..=b'6'] => 10 + digit - b'0',
         _ => code::UNKNOWN,
@@ -98,12 +100,12 @@ fn parse_timeout(value: &HeaderValue) -> Option<Duration> {
 
 /// The `grpc-timeout`, unless a layer of ours added it: that deadline is already being kept.
 pub(crate) fn callers_timeout(headers: &HeaderMap, inbound: bool) -> Option<Duration> {
-    headers.get(&TIMEOUT).filter(|value| inbound || !value.is_sensitive()).and_then(parse_timeout)
+    header(headers, &TIMEOUT).filter(|value| inbound || !value.is_sensitive()).and_then(parse_timeout)
 }
 
 /// Makes the `grpc-timeout` no longer than `left`, to within [`CLOSE_ENOUGH`].
 pub(crate) fn lower_timeout(headers: &mut HeaderMap, left: Duration) {
-    let old = headers.get(&TIMEOUT);
+    let old = header(headers, &TIMEOUT);
     // Several layers ask, microseconds apart.
     if old.and_then(parse_timeout).is_some_and(|old| old <= left + CLOSE_ENOUGH) {
         return;

@@ -11,7 +11,8 @@ use steadfast_core::protocol::{Facts, LimitBody, Protocol, Verdict};
 use steadfast_core::{BoxError, Error};
 
 use super::redirects::{Redirects, Sent};
-use crate::facts::Requests;
+use crate::facts::{HttpFacts, Requests};
+use crate::request::HttpRequest;
 use crate::rules::Http;
 
 /// A `reqwest::Client` that knows when it has followed a redirect, keeps credentials at their own origin,
@@ -61,7 +62,8 @@ pub async fn send_through<F>(
 where
     F: Future<Output = Result<Response, BoxError>>,
 {
-    let (facts, url) = (Http::default().facts(&request), request.url().clone());
+    let (facts, url) =
+        (HttpFacts { bodyless: request.is_bodyless(), ..HttpFacts::UNKNOWN }, request.url().clone());
     let Sent { result, was_redirected } = client.redirects.follow(&client.client, request, send).await;
     // Middleware can hand back the failure of a request of its own, made after ours had run.
     let is_direct = !was_redirected && is_from(&result, &url);
@@ -97,15 +99,15 @@ impl tower::Service<Request> for Client {
     }
 
     fn call(&mut self, request: Request) -> ResponseFuture {
-        let (client, facts) = (self.clone(), Http::default().facts(&request));
         let is_outermost = CallContext::from_marker(None, false).is_outermost();
+        let (client, outermost) = (self.clone(), is_outermost.then(|| Http::default().facts(&request)));
         ResponseFuture(Box::pin(async move {
             let send = |request| {
                 let response = client.execute(request);
                 async { response.await.map_err(BoxError::from) }
             };
             let mut result = send_through(&client, request, send).await;
-            if is_outermost {
+            if let Some(facts) = outermost {
                 result.iter_mut().for_each(|response| facts.end_call(response));
                 result = result.map_err(|error| error.ending_call(facts.fingerprint()));
             }
