@@ -17,6 +17,16 @@ fn mocks<const N: usize>(replies: [Reply; N]) -> [Mock; N] {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_classifiers_error_below_still_lets_the_retry_move_at_once() {
+    let [a, b] = mocks([Reply::status(503).header("retry-after", 20), Reply::ok()]);
+    let judge = steadfast::HedgeLayer::after(secs(60))
+        .classify(|attempt| (attempt.status()? == 503).then(|| steadfast::Error::transient("busy")));
+    let (client, began) = (wrap(retry(), wrap(judge, boxed(over(&[&a, &b])))), Instant::now());
+    assert_eq!(send(&client, get("/")).await.unwrap().status(), 200);
+    assert_eq!((arrived([&a, &b]), began.elapsed()), ([1, 1], ms(0)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_retry_goes_at_once_to_an_untried_endpoint() {
     for whole in [false, true] {
         let [a, b, c] = mocks([Reply::refused(), Reply::status(503).header("retry-after", 20), Reply::ok()]);

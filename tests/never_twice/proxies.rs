@@ -115,6 +115,7 @@ async fn a_tunnel_that_dies_after_the_request_leaves_it_ambiguous_whatever_the_n
 }
 
 /// reqwest sends CONNECT only for `https`, and is built without TLS here. So it hands the proxy the request.
+/// `tests/nginx` has its tunnels.
 async fn reqwest_through(proxy: &str, method: Method, url: String) -> (Option<u16>, Report) {
     let builder = reqwest_builder().proxy(reqwest::Proxy::all(proxy).unwrap());
     let client = steadfast::reqwest::Client::new(builder).unwrap();

@@ -15,6 +15,7 @@ mod books;
 mod callers;
 mod gauges;
 mod nginx;
+mod tunnel;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -156,8 +157,9 @@ async fn main() -> Result<(), BoxError> {
     }
     // Returning, unlike dying of the signal, stops nginx and removes its folder.
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let checks = async { Ok::<_, BoxError>([run(duration, pace).await?, tunnel::check().await?].concat()) };
     let faults = tokio::select! {
-        faults = run(duration, pace) => faults?,
+        faults = checks => faults?,
         _ = interrupt.recv() => return Err("interrupted".into()),
         _ = terminate.recv() => return Err("terminated".into()),
     };
