@@ -1,7 +1,7 @@
 //! The head of a response of any type.
 
 use http::header::CONTENT_TYPE;
-use http::{Extensions, HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use http::{Extensions, HeaderMap, Response, StatusCode};
 use steadfast_core::Report;
 
 /// The head of a response of any type.
@@ -26,16 +26,7 @@ impl<'a> Head<'a> {
     #[inline]
     pub(crate) fn is_event_stream(self) -> bool {
         const TYPE: &[u8] = b"text/event-stream";
-        let start = header(self.headers, &CONTENT_TYPE).and_then(|value| value.as_bytes().get(..TYPE.len()));
+        let start = self.headers.get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..TYPE.len()));
         start.is_some_and(|start| start.eq_ignore_ascii_case(TYPE))
     }
-}
-
-/// `HeaderMap::get`. Among a few headers, as in gRPC's heads and trailers, comparing names costs less than
-/// hashing one.
-pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
-    if headers.len() > 6 {
-        return headers.get(name);
-    }
-    headers.iter().find_map(|(key, value)| (key == name).then_some(value))
 }

@@ -15,7 +15,6 @@ use steadfast_core::{Error, Report, Ruling};
 use crate::attempt::Attempt;
 use crate::facts::{HttpFacts, Requests};
 use crate::grpc::wire::{self, Flavor};
-use crate::head::header;
 use crate::marks::Forwarded;
 use crate::request::{HttpRequest, ReplayRequest, Target};
 use crate::response::{Held, HttpResponse};
@@ -31,7 +30,7 @@ impl<Req: HttpRequest> Protocol<Req> for Http {
         let (method, headers) = (request.method(), request.headers());
         HttpFacts {
             flavor: if method == Method::POST { wire::flavor(headers) } else { Flavor::Http },
-            keyed: !method.is_safe() && header(headers, self.key_name()).is_some(),
+            keyed: !method.is_safe() && headers.contains_key(self.key_name()),
             safe: method.is_safe(),
             bodyless: request.is_bodyless(),
             reqwest: request.fingerprint(),

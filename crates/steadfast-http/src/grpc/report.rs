@@ -12,7 +12,7 @@ use steadfast_core::Report;
 
 use super::{verdict, wire};
 use crate::facts::HttpFacts;
-use crate::head::{Head, header};
+use crate::head::Head;
 
 pub(super) static NAME: HeaderName = HeaderName::from_static("steadfast-report");
 
@@ -54,7 +54,7 @@ impl Stamp {
 }
 
 fn erase(metadata: &mut HeaderMap) {
-    if header(metadata, &NAME).is_some() {
+    if wire::header(metadata, &NAME).is_some() {
         metadata.remove(&NAME);
     }
 }

@@ -6,8 +6,6 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use steadfast_core::kit::FOREVER;
 
-use crate::head::header;
-
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 static PREVIOUS_ATTEMPTS: HeaderName = HeaderName::from_static("grpc-previous-rpc-attempts");
@@ -51,13 +49,22 @@ pub(crate) enum Flavor {
 }
 
 pub(crate) fn flavor(headers: &HeaderMap) -> Flavor {
-    let content_type = header(headers, &CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
+    let content_type = headers.get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
     match after_prefix(content_type, b"application/grpc") {
         Some([] | [b'+' | b';', ..]) => Flavor::Grpc,
         Some(rest) if after_prefix(rest, b"-web-text").is_some() => Flavor::GrpcWebText,
         Some(rest) if after_prefix(rest, b"-web").is_some() => Flavor::GrpcWeb,
         _ => Flavor::Http,
     }
+}
+
+/// `HeaderMap::get`. gRPC's names are long and its heads and trailers are short, so comparing names there costs
+/// less than hashing one.
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a HeaderValue> {
+    if headers.len() > 6 {
+        return headers.get(name);
+    }
+    headers.iter().find_map(|(key, value)| (key == name).then_some(value))
 }
 
 /// What follows `prefix` in `text`, whatever the case.
