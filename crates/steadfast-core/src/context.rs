@@ -118,7 +118,7 @@ impl CallContext {
         if self.link.upload.is_some() {
             return self.due_during_upload(limit);
         }
-        *Deadline::earliest(Deadline::earliest(&self.inherited, &self.own), limit)
+        Deadline::earliest(Deadline::earliest(self.inherited, self.own), *limit)
     }
 
     #[cold]
@@ -127,7 +127,7 @@ impl CallContext {
         for deadline in [limit, &self.own, &self.inherited].into_iter().flatten() {
             // An upload only puts a deadline off, so one that is already later need not be looked at.
             if due.is_none_or(|due| deadline.at <= due.at) {
-                due = *Deadline::earliest(&upload.adjust(*deadline), &due);
+                due = Deadline::earliest(upload.adjust(*deadline), due);
             }
         }
         due

@@ -146,11 +146,10 @@ impl Deadline {
 
     /// Whichever ends first; `one` on a tie.
     #[inline]
-    pub fn earliest<'a>(one: &'a Option<Self>, other: &'a Option<Self>) -> &'a Option<Self> {
-        match (one, other) {
+    pub fn earliest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
+        match (&one, &other) {
             (Some(first), Some(second)) if second.at < first.at => other,
-            (Some(_), _) => one,
-            (None, _) => other,
+            _ => one.or(other),
         }
     }
 }

@@ -159,8 +159,9 @@ pub(crate) fn normalized(path: &str) -> impl Iterator<Item = u8> {
 /// If `path` has a `..` segment: the path that it comes to on a server which resolves those.
 pub(crate) fn resolved(path: &str) -> Option<String> {
     let is_up = |segment: &str| segment.starts_with(['.', '%']) && decoded(segment).eq(*b"..");
-    (path.contains("/..") || path.contains('%')).then_some(())?;
-    path.split('/').find(|segment| is_up(segment))?;
+    if !path.split('/').any(is_up) {
+        return None;
+    }
     let mut kept = Vec::new();
     for segment in path.split('/').filter(|segment| is_significant(segment)) {
         if is_up(segment) { _ = kept.pop() } else { kept.push(segment) }

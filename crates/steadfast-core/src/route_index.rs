@@ -84,6 +84,7 @@ impl<T> RouteIndex<T> {
         let mut ends = Active::new();
         self.walk(&self.verbatim, origin, verbatim(path), &mut ends);
         self.walk(&self.normalized, origin, normalized(path), &mut ends);
+        // Servers differ on what `..` means, so a mark that forbids must hold under both readings.
         if let Some(path) = resolved(path) {
             self.walk(&self.normalized, origin, normalized(&path), &mut ends);
             deduplicate(&mut ends);

@@ -132,7 +132,7 @@ impl Limits {
             self.0.as_ref().map_or((None, None), |it| (it.whole_call, it.replacement));
         let total =
             finite(settings.body).and_then(|length| Deadline::new(Instant::now(), length, Limit::BodyTotal));
-        limits.end = *Deadline::earliest(&whole_call, &total);
+        limits.end = Deadline::earliest(whole_call, total);
         match replacement {
             Some(length) => limits.idle = finite(settings.idle.unwrap_or(length)),
             None => limits.upload = context.link.upload.clone().filter(|_| settings.is_default),

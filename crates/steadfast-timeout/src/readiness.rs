@@ -89,7 +89,7 @@ impl Readiness {
     ) -> Poll<()> {
         let now = Instant::now();
         let new = |earlier_expiries| {
-            let deadline = *Deadline::earliest(&CallContext::ambient_deadline(), &limit(now));
+            let deadline = Deadline::earliest(CallContext::ambient_deadline(), limit(now));
             let state = State::Waiting(BoxedTimer::default());
             Box::new(Wait { began: now, deadline, wake_at: None, earlier_expiries, state })
         };

@@ -129,7 +129,7 @@ impl Timing {
             }
             None => Some(gap),
         });
-        let Some(first) = *Deadline::earliest(&waits.end, &gap) else { return Poll::Pending };
+        let Some(first) = Deadline::earliest(waits.end, gap) else { return Poll::Pending };
         ready!(waits.timer.poll_until(Some(first.at), cx));
         // A reader that goes on after the error gets the rest of the body, not a false end.
         waits.restart();

@@ -45,7 +45,7 @@ where
     }
 
     /// The verdict on `held`, if it is a plain success that no classifier, hedge, throttle or layer below has
-    /// any part in.
+    /// any part in. A gRPC head whose status is still to come counts, since it leaves nothing to decide.
     #[inline]
     fn plain_success(&self, held: &P::Held) -> Option<Verdict> {
         let verdict = P::verdict(self.facts, held);

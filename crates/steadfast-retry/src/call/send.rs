@@ -94,8 +94,7 @@ where
             || may_hedge
             || self.repeat() == Repeat::Keyed
             || !self.account.holds().is_quiet()
-            || self.routing_above.is_some()
-            || self.context.link.routing.is_some();
+            || self.tried.is_some();
         if needs_routing {
             self.context.link.routing = Some(self.routing(terms));
         }
